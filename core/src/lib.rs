@@ -1,0 +1,1 @@
+//! What a member cluster is, the fleet's rules, and how to reach a cluster.

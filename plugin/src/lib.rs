@@ -1,0 +1,1 @@
+//! A kubectl plugin that joins member clusters to a hub and detaches them.

@@ -1,0 +1,1 @@
+//! Real control planes on loopback, for the tests, the demo and the benchmarks.

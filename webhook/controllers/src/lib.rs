@@ -1,0 +1,1 @@
+//! The controllers behind fleet-webhook reconcile.

@@ -1,0 +1,1 @@
+//! The admission webhook and controllers of a kubectl-fleet hub.
