@@ -1,0 +1,103 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: fleet-webhook
+  namespace: kubectl-fleet-system
+  labels:
+    app.kubernetes.io/name: fleet-webhook
+    app.kubernetes.io/part-of: kubectl-fleet
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: fleet-webhook
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: fleet-webhook
+        app.kubernetes.io/part-of: kubectl-fleet
+    spec:
+      serviceAccountName: fleet-webhook
+      # The drain delay, then the longest review.
+      terminationGracePeriodSeconds: 40
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: fleet-webhook
+      containers:
+        - name: webhook
+          image: fleet-webhook
+          imagePullPolicy: IfNotPresent
+          args: [serve]
+          ports:
+            - name: https
+              containerPort: 8443
+            - name: admin
+              containerPort: 8080
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: admin
+            periodSeconds: 2
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: admin
+            periodSeconds: 10
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: 50m
+              memory: 64Mi
+            limits:
+              memory: 512Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: fleet-webhook
+  namespace: kubectl-fleet-system
+  labels:
+    app.kubernetes.io/name: fleet-webhook
+    app.kubernetes.io/part-of: kubectl-fleet
+spec:
+  selector:
+    app.kubernetes.io/name: fleet-webhook
+  ports:
+    - name: https
+      port: 8443
+      targetPort: https
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: fleet-webhook
+  namespace: kubectl-fleet-system
+  labels:
+    app.kubernetes.io/name: fleet-webhook
+    app.kubernetes.io/part-of: kubectl-fleet
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: fleet-webhook
