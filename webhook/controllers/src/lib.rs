@@ -1,1 +1,135 @@
-//! The controllers behind fleet-webhook reconcile.
+//! The controllers behind `fleet-webhook reconcile`.
+//!
+//! Every replica checks its settings and stands for one Lease. The leader runs each chosen
+//! controller as a task, and drops them all the moment it cannot renew.
+//!
+//! To add a controller:
+//! 1. Write a module with a `Settings` (`clap::Args`; a `FLEET_…` variable for every flag, none
+//!    required, and `#[group(skip)]` since the structs share a name) and a type that implements
+//!    [`frame::Controller`]. Its constructor checks the settings and registers its own metrics.
+//! 2. Here, add its `mod` line, a [`Name`], a flattened field of [`Args`] and an arm in `build`.
+//! 3. Add `manifests/components/<name>`: its rights, bound to ServiceAccount `fleet-controllers`,
+//!    and the patch that appends `--controllers=<name>`. The Lease, events and reading CRDs are
+//!    already granted.
+//!
+//! [`frame`] has the parts that a controller is made of, and an example.
+
+pub mod frame;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::{Context as _, anyhow};
+use kube::Client;
+use prometheus_client::registry::Registry;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use frame::leader::{self, Candidate};
+use frame::{Context, Controller, Metrics};
+
+/// A controller that can be chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Name {
+    /// Report whether each GitopsCluster is ready and reachable
+    Gitops,
+    /// Register Cluster API clusters with Verrazzano
+    Verrazzano,
+}
+
+impl std::fmt::Display for Name {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        clap::ValueEnum::to_possible_value(self).map_or(Ok(()), |name| f.write_str(name.get_name()))
+    }
+}
+
+/// The flags of `fleet-webhook reconcile`.
+#[derive(Clone, clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// Controllers to run; repeat the flag or separate them with commas
+    #[arg(
+        long,
+        env = "FLEET_CONTROLLERS",
+        value_name = "NAME",
+        value_delimiter = ',',
+        required = true
+    )]
+    controllers: Vec<Name>,
+
+    #[command(flatten)]
+    lease: leader::Timing,
+}
+
+fn build(
+    name: Name,
+    _args: &Args,
+    _context: Context,
+    _registry: &mut Registry,
+) -> anyhow::Result<Arc<dyn Controller>> {
+    match name {
+        Name::Gitops => Err(anyhow!("it is not part of this build")),
+        Name::Verrazzano => Err(anyhow!("it is not part of this build")),
+    }
+}
+
+/// Checks the settings and registers the metrics. The future then runs until `shutdown`.
+pub fn start(
+    args: Args,
+    client: Client,
+    registry: &mut Registry,
+    shutdown: CancellationToken,
+) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
+    let metrics = Metrics::register(registry);
+    let candidate = Candidate::new(client.clone(), args.lease)?;
+    let mut controllers = Vec::new();
+    for name in args.controllers.iter().copied().collect::<BTreeSet<_>>() {
+        let context = Context::new(name, client.clone(), candidate.identity(), metrics.clone());
+        let controller = build(name, &args, context, registry)
+            .with_context(|| format!("cannot start the {name} controller"))?;
+        controllers.push((name, controller));
+    }
+    Ok(run(candidate, controllers, metrics, shutdown))
+}
+
+async fn run(
+    mut candidate: Candidate,
+    controllers: Vec<(Name, Arc<dyn Controller>)>,
+    metrics: Metrics,
+    shutdown: CancellationToken,
+) -> anyhow::Result<()> {
+    while let Some(mut term) = shutdown.run_until_cancelled(candidate.win()).await {
+        metrics.set_leading(true);
+        let mut tasks = JoinSet::new();
+        for (name, controller) in &controllers {
+            let (name, controller) = (*name, Arc::clone(controller));
+            let work = async move {
+                let outcome = controller.run().await;
+                outcome.with_context(|| format!("the {name} controller failed"))
+            };
+            tasks.spawn(work.instrument(tracing::info_span!("controller", %name)));
+        }
+        let ending = tokio::select! {
+            () = term.keep() => None,
+            () = shutdown.cancelled() => Some(Ok(())),
+            error = first_failure(&mut tasks) => Some(Err(error)),
+        };
+        tasks.shutdown().await;
+        metrics.set_leading(false);
+        tracing::info!("stopped the controllers");
+        if let Some(outcome) = ending {
+            term.release().await;
+            return outcome;
+        }
+    }
+    Ok(())
+}
+
+async fn first_failure(tasks: &mut JoinSet<anyhow::Result<()>>) -> anyhow::Error {
+    match tasks.join_next().await {
+        Some(Ok(Err(error))) => error,
+        Some(Err(crash)) => anyhow!(crash).context("a controller crashed"),
+        Some(Ok(Ok(()))) | None => anyhow!("a controller stopped by itself"),
+    }
+}

@@ -1,0 +1,70 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: fleet-controllers
+  namespace: kubectl-fleet-system
+  labels:
+    app.kubernetes.io/name: fleet-controllers
+    app.kubernetes.io/part-of: kubectl-fleet
+spec:
+  # One leads and one stands by.
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: fleet-controllers
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: fleet-controllers
+        app.kubernetes.io/part-of: kubectl-fleet
+    spec:
+      serviceAccountName: fleet-controllers
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: fleet-controllers
+      containers:
+        - name: controllers
+          image: fleet-webhook
+          imagePullPolicy: IfNotPresent
+          # Each controller's component appends its --controllers flag.
+          args: [reconcile]
+          envFrom:
+            - secretRef:
+                name: fleet-controllers
+                optional: true
+          ports:
+            - name: admin
+              containerPort: 8080
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: admin
+            periodSeconds: 5
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: admin
+            periodSeconds: 10
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: 50m
+              memory: 64Mi
+            limits:
+              memory: 512Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]

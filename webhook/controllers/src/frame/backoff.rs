@@ -1,0 +1,71 @@
+//! Delays that grow while something keeps failing.
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+/// A delay that doubles from `first` to `longest`.
+#[derive(Clone, Debug)]
+pub struct Backoff {
+    first: Duration,
+    longest: Duration,
+    next: Duration,
+}
+
+impl Backoff {
+    pub const fn new(first: Duration, longest: Duration) -> Self {
+        Self {
+            first,
+            longest,
+            next: first,
+        }
+    }
+
+    /// How long to wait after one more failure.
+    pub fn next_delay(&mut self) -> Duration {
+        let delay = self.next;
+        self.next = delay.saturating_mul(2).min(self.longest);
+        jittered(delay, 0.25).min(self.longest)
+    }
+
+    pub fn reset(&mut self) {
+        self.next = self.first;
+    }
+}
+
+/// `delay`, lengthened by up to the fraction `spread`, so that timers set together drift apart.
+pub fn jittered(delay: Duration, spread: f64) -> Duration {
+    let fraction = f64::from(random() as u32) / f64::from(u32::MAX);
+    delay.saturating_add(delay.mul_f64(spread * fraction))
+}
+
+pub(super) fn random() -> u64 {
+    RandomState::new().hash_one(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delays_double_up_to_the_longest_and_start_over_on_reset() {
+        let (first, longest) = (Duration::from_millis(5), Duration::from_secs(1000));
+        let mut backoff = Backoff::new(first, longest);
+        for failures in 0..30 {
+            let least = (first * 2u32.pow(failures)).min(longest);
+            let delay = backoff.next_delay();
+            assert!((least..=least.mul_f64(1.25).min(longest)).contains(&delay));
+        }
+        backoff.reset();
+        assert!(backoff.next_delay() < first * 2);
+    }
+
+    #[test]
+    fn jitter_covers_its_whole_range() {
+        let seconds: Vec<_> = (0..1000)
+            .map(|_| jittered(Duration::from_secs(2), 0.5).as_secs_f64())
+            .collect();
+        assert!(seconds.iter().all(|delay| (2.0..=3.0).contains(delay)));
+        assert!(seconds.iter().any(|delay| *delay < 2.2));
+        assert!(seconds.iter().any(|delay| *delay > 2.8));
+    }
+}

@@ -1,0 +1,206 @@
+//! An object's `status.conditions`, written only when they change.
+//!
+//! The list is kept as JSON, so conditions of other writers keep fields that we do not know. A
+//! write replaces the whole list, and so is conditional on the version that was read.
+
+use jiff::Timestamp;
+use kube::Api;
+use kube::api::{DynamicObject, Patch, PatchParams};
+use serde_json::{Value, json};
+
+use super::FIELD_MANAGER;
+
+/// The most that the standard schema admits.
+const MESSAGE_BYTES: usize = 32_768;
+
+/// A finding about an object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Condition {
+    pub kind: &'static str,
+    pub holds: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Condition {
+    pub fn yes(kind: &'static str, reason: &'static str, message: impl Into<String>) -> Self {
+        Self {
+            kind,
+            holds: true,
+            reason,
+            message: message.into(),
+        }
+    }
+
+    pub fn no(kind: &'static str, reason: &'static str, message: impl Into<String>) -> Self {
+        Self {
+            kind,
+            holds: false,
+            reason,
+            message: message.into(),
+        }
+    }
+}
+
+/// The conditions of one object, as read and as wanted.
+pub struct Conditions<'a> {
+    object: &'a DynamicObject,
+    wanted: Vec<Value>,
+    like_flux: bool,
+}
+
+impl<'a> Conditions<'a> {
+    /// The transition time moves only with the status, and new conditions go last.
+    pub fn of(object: &'a DynamicObject) -> Self {
+        Self {
+            object,
+            wanted: stored(object).to_vec(),
+            like_flux: false,
+        }
+    }
+
+    /// As Flux keeps them: with `observedGeneration`, a transition time that also moves with the
+    /// reason and message, and `Ready` first, then the rest by name.
+    pub fn like_flux(object: &'a DynamicObject) -> Self {
+        Self {
+            like_flux: true,
+            ..Self::of(object)
+        }
+    }
+
+    pub fn get(&self, kind: &str) -> Option<&Value> {
+        self.wanted
+            .iter()
+            .find(|condition| condition["type"] == kind)
+    }
+
+    pub fn is_true(&self, kind: &str) -> bool {
+        self.get(kind)
+            .is_some_and(|condition| condition["status"] == "True")
+    }
+
+    pub fn set(&mut self, condition: &Condition) {
+        let message = &condition.message[..condition.message.floor_char_boundary(MESSAGE_BYTES)];
+        let mut entry = json!({
+            "type": condition.kind,
+            "status": if condition.holds { "True" } else { "False" },
+            "reason": condition.reason,
+            "message": message,
+        });
+        let state: &[&str] = if self.like_flux {
+            &["status", "reason", "message"]
+        } else {
+            &["status"]
+        };
+        let since = self
+            .get(condition.kind)
+            .filter(|old| state.iter().all(|field| old[field] == entry[field]))
+            .and_then(|old| old.get("lastTransitionTime").cloned());
+        entry["lastTransitionTime"] =
+            since.unwrap_or_else(|| format!("{:.0}", Timestamp::now()).into());
+        if let (true, Some(generation)) = (self.like_flux, self.object.metadata.generation) {
+            entry["observedGeneration"] = generation.into();
+        }
+        match self
+            .wanted
+            .iter_mut()
+            .find(|old| old["type"] == condition.kind)
+        {
+            Some(old) => *old = entry,
+            None => self.wanted.push(entry),
+        }
+        if self.like_flux {
+            self.wanted
+                .sort_by_cached_key(|c| (c["type"] != "Ready", c["type"].to_string()));
+        }
+    }
+
+    pub fn remove(&mut self, kind: &str) {
+        self.wanted.retain(|condition| condition["type"] != kind);
+    }
+
+    pub fn changed(&self) -> bool {
+        self.wanted != stored(self.object)
+    }
+
+    /// Writes them if they changed, and says whether they did. Needs `patch` on the status.
+    pub async fn write(&self, api: &Api<DynamicObject>) -> kube::Result<bool> {
+        if !self.changed() {
+            return Ok(false);
+        }
+        let metadata = &self.object.metadata;
+        let patch = json!({
+            "metadata": {"resourceVersion": metadata.resource_version},
+            "status": {"conditions": self.wanted},
+        });
+        let name = metadata.name.as_deref().unwrap_or_default();
+        api.patch_status(
+            name,
+            &PatchParams::apply(FIELD_MANAGER),
+            &Patch::Merge(patch),
+        )
+        .await?;
+        Ok(true)
+    }
+}
+
+fn stored(object: &DynamicObject) -> &[Value] {
+    object.data["status"]["conditions"]
+        .as_array()
+        .map_or(&[], Vec::as_slice)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LONG_AGO: &str = "2020-01-01T00:00:00Z";
+
+    fn object(conditions: Value) -> DynamicObject {
+        let object = json!({"metadata": {"generation": 7}, "status": {"conditions": conditions}});
+        serde_json::from_value(object).unwrap()
+    }
+
+    fn ready() -> Value {
+        json!({"type": "Ready", "status": "True", "reason": "A", "message": "m", "lastTransitionTime": LONG_AGO})
+    }
+
+    #[test]
+    fn setting_what_is_stored_changes_nothing() {
+        let object = object(json!([ready()]));
+        let mut conditions = Conditions::of(&object);
+        conditions.set(&Condition::yes("Ready", "A", "m"));
+        conditions.remove("Absent");
+        assert!(!conditions.changed());
+    }
+
+    #[test]
+    fn the_transition_time_moves_only_with_the_status_and_other_conditions_stay_whole() {
+        let foreign = json!({"type": "Other", "status": "False", "severity": "Error"});
+        let object = object(json!([foreign, ready()]));
+        let mut conditions = Conditions::of(&object);
+        conditions.set(&Condition::yes("Ready", "B", "n"));
+        assert!(conditions.changed());
+        assert_eq!(conditions.wanted[1]["lastTransitionTime"], LONG_AGO);
+        conditions.set(&Condition::no("Ready", "B", "n"));
+        assert_ne!(conditions.wanted[1]["lastTransitionTime"], LONG_AGO);
+        assert_eq!(conditions.wanted[0], foreign);
+    }
+
+    #[test]
+    fn flux_conditions_are_stamped_ordered_and_move_with_the_message() {
+        let object = object(json!([ready()]));
+        let mut conditions = Conditions::like_flux(&object);
+        for kind in ["Zebra", "Apple", "Ready"] {
+            conditions.set(&Condition::yes(kind, "A", "another"));
+        }
+        let kinds: Vec<_> = conditions
+            .wanted
+            .iter()
+            .map(|c| c["type"].clone())
+            .collect();
+        assert_eq!(kinds, ["Ready", "Apple", "Zebra"]);
+        assert_eq!(conditions.wanted[0]["observedGeneration"], 7);
+        assert_ne!(conditions.wanted[0]["lastTransitionTime"], LONG_AGO);
+    }
+}

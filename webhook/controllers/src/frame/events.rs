@@ -1,0 +1,107 @@
+//! Kubernetes events, written only when there is news.
+//!
+//! An event is about one object and one `action`, a word for the part of the work that it concerns.
+//! Saying the same thing about them again writes nothing, so a pass may report its state each time.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::Client;
+use kube::runtime::events::{Event, EventType, Recorder, Reporter};
+
+use super::{Key, describe, lock};
+use crate::Name;
+
+/// The API's limit.
+const NOTE_BYTES: usize = 1024;
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The last reason and note, by the object's UID and the action.
+type Said = HashMap<(Option<String>, String), (String, String)>;
+
+/// Publishes a controller's events. A failure to do so is logged and stops nothing.
+#[derive(Clone)]
+pub struct Events {
+    client: Client,
+    reporter: Reporter,
+    said: Arc<Mutex<HashMap<Key, Said>>>,
+}
+
+impl Events {
+    pub(super) fn new(client: Client, controller: Name, identity: &str) -> Self {
+        let reporter = Reporter {
+            controller: format!("kubectl-fleet.dev/{controller}"),
+            instance: Some(identity.to_owned()),
+        };
+        Self {
+            client,
+            reporter,
+            said: Arc::default(),
+        }
+    }
+
+    /// A publisher for objects on another server, with a memory of its own.
+    pub fn on(&self, client: Client) -> Self {
+        Self {
+            client,
+            reporter: self.reporter.clone(),
+            said: Arc::default(),
+        }
+    }
+
+    pub async fn normal(&self, about: &ObjectReference, action: &str, reason: &str, note: &str) {
+        self.publish(EventType::Normal, about, action, reason, note)
+            .await;
+    }
+
+    pub async fn warning(&self, about: &ObjectReference, action: &str, reason: &str, note: &str) {
+        self.publish(EventType::Warning, about, action, reason, note)
+            .await;
+    }
+
+    pub(super) fn forget(&self, key: &Key) {
+        lock(&self.said).remove(key);
+    }
+
+    async fn publish(
+        &self,
+        type_: EventType,
+        about: &ObjectReference,
+        action: &str,
+        reason: &str,
+        note: &str,
+    ) {
+        let key = Key {
+            namespace: about.namespace.clone(),
+            name: about.name.clone().unwrap_or_default(),
+        };
+        let note = &note[..note.floor_char_boundary(NOTE_BYTES)];
+        let topic = (about.uid.clone(), action.to_owned());
+        let news = (reason.to_owned(), note.to_owned());
+        let before = lock(&self.said)
+            .entry(key.clone())
+            .or_default()
+            .insert(topic, news.clone());
+        if before.as_ref() == Some(&news) {
+            return;
+        }
+        tracing::info!(object = %key, reason, note, "event");
+        let event = Event {
+            type_,
+            reason: news.0,
+            note: Some(news.1),
+            action: action.to_owned(),
+            secondary: None,
+        };
+        // A recorder that is kept would fold a new note into an earlier event of the same reason.
+        let recorder = Recorder::new(self.client.clone(), self.reporter.clone());
+        let error = match tokio::time::timeout(TIMEOUT, recorder.publish(&event, about)).await {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => describe(&error),
+            Err(elapsed) => elapsed.to_string(),
+        };
+        tracing::warn!(object = %key, reason, error, "cannot publish the event");
+    }
+}

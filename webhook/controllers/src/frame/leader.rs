@@ -1,0 +1,279 @@
+//! One leader among the replicas, by a Lease.
+//!
+//! No two clocks are ever compared. A follower takes over once it has seen the Lease unchanged for
+//! the Lease's duration. The leader gives up at the renew deadline, which is shorter and is counted
+//! from when it *sent* its last good renewal, so it has stopped by then. Every write is conditional
+//! on the version that was read.
+
+use std::time::Duration;
+
+use anyhow::ensure;
+use futures::stream::StreamExt;
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::PostParams;
+use kube::runtime::watcher::{self, watcher};
+use kube::{Api, Client};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+
+use super::backoff::random;
+use super::{FIELD_MANAGER, describe, is_conflict};
+
+const NAMESPACE: &str = "kubectl-fleet-system";
+const NAME: &str = "fleet-controllers";
+const LONGEST_DURATION: Duration = Duration::from_secs(3600);
+
+/// How quickly leadership moves.
+#[derive(Clone, Copy, Debug, clap::Args)]
+#[command(next_help_heading = "Leadership")]
+pub struct Timing {
+    /// How long a silent leader keeps the Lease
+    #[arg(long, env = "FLEET_LEASE_DURATION", default_value = "15s", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    lease_duration: Duration,
+
+    /// How long the leader works on without renewing the Lease
+    #[arg(long, env = "FLEET_LEASE_RENEW_DEADLINE", default_value = "10s", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    lease_renew_deadline: Duration,
+
+    /// How often the Lease is renewed
+    #[arg(long, env = "FLEET_LEASE_RETRY_PERIOD", default_value = "2s", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    lease_retry_period: Duration,
+}
+
+impl Timing {
+    fn check(&self) -> anyhow::Result<()> {
+        ensure!(
+            !self.lease_retry_period.is_zero()
+                && self.lease_retry_period < self.lease_renew_deadline,
+            "--lease-retry-period must be above zero and shorter than --lease-renew-deadline"
+        );
+        ensure!(
+            self.lease_renew_deadline < self.lease_duration,
+            "--lease-renew-deadline must be shorter than --lease-duration, or two replicas could lead at once"
+        );
+        ensure!(
+            self.lease_duration.subsec_nanos() == 0 && self.lease_duration <= LONGEST_DURATION,
+            "--lease-duration must be whole seconds, and at most an hour"
+        );
+        Ok(())
+    }
+}
+
+/// This replica, as one that may lead.
+pub struct Candidate {
+    leases: Api<Lease>,
+    identity: String,
+    timing: Timing,
+    /// The last sighting of a Lease held by another: its version, and when it runs out.
+    rival: Option<(Option<String>, Instant)>,
+}
+
+/// A spell as leader.
+pub struct Term<'a> {
+    candidate: &'a Candidate,
+    lease: Lease,
+    renewed: Instant,
+}
+
+impl Candidate {
+    pub fn new(client: Client, timing: Timing) -> anyhow::Result<Self> {
+        timing.check()?;
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.to_owned());
+        Ok(Self {
+            leases: Api::namespaced(client, NAMESPACE),
+            identity: format!("{host}_{}_{:08x}", std::process::id(), random() as u32),
+            timing,
+            rival: None,
+        })
+    }
+
+    pub fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    /// Waits until this replica leads.
+    pub async fn win(&mut self) -> Term<'_> {
+        tracing::info!(identity = self.identity, "standing for the Lease");
+        // The watch only ends the wait early, so that a renewal is timed from when it happened.
+        let config = watcher::Config::default().fields(&format!("metadata.name={NAME}"));
+        let mut changes = watcher(self.leases.clone(), config).boxed();
+        loop {
+            let sent = Instant::now();
+            match timeout(self.timing.lease_renew_deadline, self.try_to_win()).await {
+                Ok(Ok(Some(lease))) => {
+                    tracing::info!(identity = self.identity, "leading");
+                    return Term {
+                        candidate: self,
+                        lease,
+                        renewed: sent,
+                    };
+                }
+                Ok(Ok(None)) => {}
+                Ok(Err(error)) if is_conflict(&error) => {}
+                Ok(Err(error)) => {
+                    tracing::warn!(error = describe(&error), "cannot stand for the Lease")
+                }
+                Err(_) => tracing::warn!("cannot stand for the Lease: the hub does not answer"),
+            }
+            let now = Instant::now();
+            let retry = now + self.timing.lease_retry_period;
+            let expiry = self
+                .rival
+                .as_ref()
+                .map(|(_, expiry)| *expiry)
+                .filter(|expiry| *expiry > sent);
+            let wake = expiry.map_or(retry, |expiry| expiry.min(retry));
+            if let Ok(Some(Err(_)) | None) = timeout_at(wake, changes.next()).await {
+                sleep_until(wake).await;
+            }
+        }
+    }
+
+    async fn try_to_win(&mut self) -> kube::Result<Option<Lease>> {
+        let found = self.leases.get_opt(NAME).await?;
+        match &found {
+            Some(lease) if self.is_held_by_another(lease) => {
+                let version = &lease.metadata.resource_version;
+                if self.rival.as_ref().is_none_or(|(seen, _)| seen != version) {
+                    self.rival = Some((version.clone(), Instant::now() + self.duration_of(lease)));
+                }
+            }
+            Some(_) => self.rival = None,
+            // Deleting the Lease does not stop its holder, so the wait goes on.
+            None => {}
+        }
+        if self
+            .rival
+            .as_ref()
+            .is_some_and(|(_, expiry)| Instant::now() < *expiry)
+        {
+            return Ok(None);
+        }
+        self.claim(found.unwrap_or_default()).await.map(Some)
+    }
+
+    fn is_held_by_another(&self, lease: &Lease) -> bool {
+        holder(lease).is_some_and(|holder| holder != self.identity)
+    }
+
+    /// The holder's own duration counts, since its deadline goes by that one.
+    fn duration_of(&self, lease: &Lease) -> Duration {
+        let seconds = lease
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.lease_duration_seconds);
+        let seconds = seconds.and_then(|seconds| u64::try_from(seconds).ok());
+        seconds.map_or(self.timing.lease_duration, Duration::from_secs)
+    }
+
+    async fn claim(&self, mut lease: Lease) -> kube::Result<Lease> {
+        let now = MicroTime(Timestamp::now());
+        let is_ours = holder(&lease) == Some(&self.identity);
+        let spec = lease.spec.get_or_insert_default();
+        if !is_ours {
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time = Some(now.clone());
+            spec.lease_transitions = Some(
+                spec.lease_transitions
+                    .map_or(0, |count| count.saturating_add(1)),
+            );
+        }
+        spec.lease_duration_seconds = i32::try_from(self.timing.lease_duration.as_secs()).ok();
+        spec.renew_time = Some(now);
+        self.store(lease).await
+    }
+
+    async fn store(&self, mut lease: Lease) -> kube::Result<Lease> {
+        let params = PostParams {
+            field_manager: Some(FIELD_MANAGER.to_owned()),
+            ..PostParams::default()
+        };
+        if lease.metadata.resource_version.is_some() {
+            return self.leases.replace(NAME, &params, &lease).await;
+        }
+        lease.metadata.name = Some(NAME.to_owned());
+        self.leases.create(&params, &lease).await
+    }
+}
+
+impl Term<'_> {
+    /// Renews the Lease for as long as it can. Work must stop when this returns.
+    pub async fn keep(&mut self) {
+        let timing = self.candidate.timing;
+        loop {
+            match timeout_at(self.renewed + timing.lease_renew_deadline, self.renew()).await {
+                Ok(true) => {}
+                Ok(false) => return tracing::warn!("another replica has taken the Lease"),
+                Err(_) => return tracing::warn!("the Lease was not renewed by the deadline"),
+            }
+        }
+    }
+
+    /// Tries until the Lease is renewed (true) or found in other hands (false).
+    async fn renew(&mut self) -> bool {
+        let Timing {
+            lease_retry_period,
+            lease_renew_deadline,
+            ..
+        } = self.candidate.timing;
+        loop {
+            sleep(lease_retry_period).await;
+            let sent = Instant::now();
+            // Half the time, so that one dead connection does not use all of it.
+            match timeout(lease_renew_deadline / 2, self.try_to_renew()).await {
+                Ok(Ok(Some(lease))) => {
+                    (self.lease, self.renewed) = (lease, sent);
+                    return true;
+                }
+                Ok(Ok(None)) => return false,
+                Ok(Err(error)) => {
+                    tracing::warn!(error = describe(&error), "cannot renew the Lease")
+                }
+                Err(_) => tracing::warn!("cannot renew the Lease: the hub does not answer"),
+            }
+        }
+    }
+
+    async fn try_to_renew(&self) -> kube::Result<Option<Lease>> {
+        if let Ok(lease) = self.candidate.claim(self.lease.clone()).await {
+            return Ok(Some(lease));
+        }
+        let current = self
+            .candidate
+            .leases
+            .get_opt(NAME)
+            .await?
+            .unwrap_or_default();
+        if self.candidate.is_held_by_another(&current) {
+            return Ok(None);
+        }
+        self.candidate.claim(current).await.map(Some)
+    }
+
+    /// Hands the Lease back, so that the next leader need not wait. Work must have stopped.
+    pub async fn release(self) {
+        let candidate = self.candidate;
+        let release = async {
+            let mut lease = candidate.leases.get(NAME).await?;
+            if !candidate.is_held_by_another(&lease) {
+                lease.spec.get_or_insert_default().holder_identity = None;
+                candidate.store(lease).await?;
+            }
+            kube::Result::<()>::Ok(())
+        };
+        match timeout(candidate.timing.lease_renew_deadline / 2, release).await {
+            Ok(Ok(())) => tracing::info!("released the Lease"),
+            _ => tracing::warn!("cannot release the Lease; it will run out instead"),
+        }
+    }
+}
+
+fn holder(lease: &Lease) -> Option<&str> {
+    lease
+        .spec
+        .as_ref()?
+        .holder_identity
+        .as_deref()
+        .filter(|holder| !holder.is_empty())
+}

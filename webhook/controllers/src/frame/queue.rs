@@ -1,0 +1,173 @@
+//! A pass for each object of one kind, whenever it or something that it reads changes.
+//!
+//! An object has one pass at a time, and many objects have theirs at once. Objects are untyped, so
+//! one that is malformed cannot fail the list for the rest.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::future::ready;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use futures::stream::{self, BoxStream, StreamExt};
+use kube::api::{ApiResource, DynamicObject};
+use kube::runtime::controller::{self, Action, applier};
+use kube::runtime::reflector::ObjectRef;
+use kube::runtime::reflector::store::Writer;
+use kube::runtime::watcher::{self, Event};
+use tokio::time::{Instant, timeout};
+
+use super::{Backoff, Change, Context, Key, describe, is_conflict, lock};
+
+/// Passes mostly wait on the network; this leaves room for many that wait on dead clusters.
+const CONCURRENT_PASSES: u16 = 256;
+const PASS_TIMEOUT: Duration = Duration::from_secs(120);
+const RETRY: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_secs(1000));
+
+/// Brings about what one object asks for.
+pub trait Reconciler: Sync {
+    /// One pass. An error is logged, counted and retried with backoff; an ordinary wait is an
+    /// [`Action`]. `object` comes from a cache, without its `managedFields`.
+    fn reconcile(
+        &self,
+        object: &DynamicObject,
+    ) -> impl Future<Output = anyhow::Result<Action>> + Send;
+
+    /// The object is gone: drop whatever is remembered about it.
+    fn forget(&self, key: &Key);
+}
+
+impl Context {
+    /// Reconciles every object of `resource` when it changes or `wakes` names it, without end.
+    pub async fn reconcile(
+        &self,
+        resource: &ApiResource,
+        wakes: BoxStream<'static, Change>,
+        reconciler: &impl Reconciler,
+    ) -> anyhow::Result<()> {
+        let mut cache = Writer::new(resource.clone());
+        let store = cache.as_reader();
+        let own = self
+            .watch(self.api(resource, None), watcher::Config::default())
+            .filter_map(|event| ready(event.ok()))
+            .flat_map(move |event| stream::iter(absorb(&mut cache, event)));
+        let known = store.clone();
+        let woken = wakes.flat_map(move |change| {
+            stream::iter(match change {
+                Change::One(key) => vec![key],
+                Change::All => keys(known.state()),
+            })
+        });
+        let kind = resource.clone();
+        let requests = stream::select(own, woken).map(move |key| {
+            let mut request = ObjectRef::<DynamicObject>::new_with(&key.name, kind.clone());
+            request.namespace = key.namespace;
+            Ok::<_, Infallible>(request)
+        });
+
+        let retries = Mutex::default();
+        let mut outcomes = applier(
+            |object, _| Box::pin(self.pass(reconciler, object, &retries)),
+            |_, never: &Infallible, _| match *never {},
+            Arc::new(()),
+            store,
+            requests.boxed(),
+            controller::Config::default().concurrency(CONCURRENT_PASSES),
+        )
+        .boxed();
+        while let Some(outcome) = outcomes.next().await {
+            if let Err(controller::Error::ObjectNotFound(gone)) = outcome {
+                let key = Key {
+                    namespace: gone.namespace,
+                    name: gone.name,
+                };
+                lock(&retries).remove(&key);
+                self.events.forget(&key);
+                reconciler.forget(&key);
+            }
+        }
+        Err(anyhow!("the watch on {} ended", resource.plural))
+    }
+
+    async fn pass(
+        &self,
+        reconciler: &impl Reconciler,
+        object: Arc<DynamicObject>,
+        retries: &Mutex<HashMap<Key, Backoff>>,
+    ) -> Result<Action, Infallible> {
+        let (key, started) = (Key::of(&*object), Instant::now());
+        let outcome = timeout(PASS_TIMEOUT, reconciler.reconcile(&object))
+            .await
+            .unwrap_or_else(|_| Err(anyhow!("the pass did not end within {PASS_TIMEOUT:?}")));
+        // A conflict means only that the cache was a moment behind.
+        let failure = outcome
+            .as_ref()
+            .err()
+            .filter(|error| !is_conflict(&***error));
+        if let Some(error) = failure {
+            tracing::warn!(object = %key, error = describe(error.as_ref()), "the pass failed; will retry");
+        }
+        self.record_pass(failure.is_none(), started.elapsed());
+
+        let mut retries = lock(retries);
+        Ok(match outcome {
+            Ok(action) => {
+                retries.remove(&key);
+                action
+            }
+            Err(_) => Action::requeue(retries.entry(key).or_insert(RETRY).next_delay()),
+        })
+    }
+}
+
+/// Applies `event` to the cache, and names the objects that it concerns.
+fn absorb(cache: &mut Writer<DynamicObject>, event: Event<DynamicObject>) -> Vec<Key> {
+    let event = event.modify(|object| object.metadata.managed_fields = None);
+    let mut concerned = match &event {
+        Event::Apply(object) | Event::Delete(object) => vec![Key::of(object)],
+        // Those that the new list lacks must be forgotten.
+        Event::InitDone => keys(cache.as_reader().state()),
+        Event::Init | Event::InitApply(_) => Vec::new(),
+    };
+    cache.apply_watcher_event(&event);
+    if matches!(event, Event::InitDone) {
+        concerned.extend(keys(cache.as_reader().state()));
+        concerned.sort();
+        concerned.dedup();
+    }
+    concerned
+}
+
+fn keys(objects: Vec<Arc<DynamicObject>>) -> Vec<Key> {
+    objects.iter().map(|object| Key::of(&**object)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Namespace;
+
+    use super::*;
+
+    #[test]
+    fn a_new_list_also_names_the_objects_that_it_lacks() {
+        let resource = ApiResource::erase::<Namespace>(&());
+        let mut cache = Writer::new(resource.clone());
+        let mut list = |name| {
+            absorb(&mut cache, Event::Init);
+            assert_eq!(
+                absorb(
+                    &mut cache,
+                    Event::InitApply(DynamicObject::new(name, &resource))
+                ),
+                []
+            );
+            absorb(&mut cache, Event::InitDone)
+        };
+        assert_eq!(list("gone"), [Key::cluster_scoped("gone")]);
+        assert_eq!(
+            list("new"),
+            [Key::cluster_scoped("gone"), Key::cluster_scoped("new")]
+        );
+    }
+}
