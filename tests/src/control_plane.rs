@@ -1,0 +1,156 @@
+//! A real kube-apiserver on loopback, with a controller manager if asked for.
+
+mod etcd;
+mod servers;
+
+use std::ops::Deref;
+
+use anyhow::Result;
+use http::Method;
+use serde_json::Value;
+
+use crate::pki::{self, Authority};
+use crate::{Kubeconfig, Process, kinds, net};
+use etcd::Etcd;
+
+/// It dereferences to its administrator's [`Kubeconfig`], and stops when dropped.
+pub struct ControlPlane {
+    admin: Kubeconfig,
+    ca: Authority,
+    _controller_manager: Option<Process>,
+    api_server: Process,
+}
+
+#[must_use]
+pub struct Builder {
+    name: String,
+    controller_manager: bool,
+    flags: Vec<String>,
+    env: Vec<(String, String)>,
+}
+
+impl ControlPlane {
+    /// An API server alone. `name` is that of the cluster, user and context in its kubeconfig.
+    pub async fn start(name: &str) -> Result<Self> {
+        Self::builder(name).start().await
+    }
+
+    pub fn builder(name: &str) -> Builder {
+        Builder {
+            name: name.into(),
+            controller_manager: false,
+            flags: Vec::new(),
+            env: Vec::new(),
+        }
+    }
+
+    /// User `admin` in `system:masters`, by a token.
+    pub fn admin(&self) -> &Kubeconfig {
+        &self.admin
+    }
+
+    /// It signs the serving certificate, and is trusted for clients'.
+    pub fn ca(&self) -> &Authority {
+        &self.ca
+    }
+
+    /// A kubeconfig with a client certificate; group `system:masters` may do anything.
+    pub fn certificate_user(&self, user: &str, group: &str) -> Result<Kubeconfig> {
+        self.admin.with_certificate(&self.ca.client(user, group)?)
+    }
+
+    /// For its log, and to stop it: `kill()` for a dead server, `signal("STOP")` for a hung one.
+    pub fn api_server(&self) -> &Process {
+        &self.api_server
+    }
+
+    /// Kills the API server if it runs, and starts it again with the same address and data.
+    pub async fn restart(&self) -> Result<()> {
+        self.api_server.respawn()?;
+        self.ready().await
+    }
+
+    /// Discards etcd's history, for every control plane of this process.
+    ///
+    /// A watch resumed from before then gets 410 Gone, once the API server's own cache has lost
+    /// it too: restart that, or start it with `--watch-cache=false`.
+    pub async fn compact(&self) -> Result<()> {
+        Etcd::shared().await?.compact().await
+    }
+
+    async fn ready(&self) -> Result<()> {
+        let ready = || async {
+            self.request(Method::GET, "/readyz", &Value::Null)
+                .await?
+                .success()?;
+            // Readiness does not wait for the system namespaces.
+            for namespace in ["kube-system", "kube-public", "default"] {
+                self.get(kinds::NAMESPACE, namespace).await?;
+            }
+            Ok(())
+        };
+        self.api_server
+            .until("the API server to be ready", ready)
+            .await
+    }
+}
+
+impl Deref for ControlPlane {
+    type Target = Kubeconfig;
+
+    fn deref(&self) -> &Kubeconfig {
+        &self.admin
+    }
+}
+
+impl std::fmt::Display for ControlPlane {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.admin.fmt(f)
+    }
+}
+
+impl Builder {
+    /// Adds token Secrets, CSR signing, namespace deletion and garbage collection.
+    pub fn controller_manager(mut self) -> Self {
+        self.controller_manager = true;
+        self
+    }
+
+    /// One more flag for kube-apiserver, such as `--anonymous-auth=false`. The last of a name wins.
+    pub fn flag(mut self, flag: impl Into<String>) -> Self {
+        self.flags.push(flag.into());
+        self
+    }
+
+    /// A variable for kube-apiserver.
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    pub async fn start(self) -> Result<ControlPlane> {
+        let etcd = Etcd::shared().await?;
+        let address = net::reserve()?;
+        let ca = Authority::new(&format!("{} sandbox CA", self.name))?;
+        let token = pki::random_token()?;
+        let files = servers::write_files(&ca, &token)?;
+        let mut command = servers::api_server(&files, address, &etcd.url)?;
+        command.args(self.flags).envs(self.env);
+        let mut plane = ControlPlane {
+            api_server: Process::spawn(command)?,
+            admin: Kubeconfig::new(&self.name, &format!("https://{address}"), &ca.pem(), &token)?,
+            ca,
+            _controller_manager: None,
+        };
+        plane.ready().await?;
+        if self.controller_manager {
+            let manager = Process::spawn(servers::controller_manager(&files, &plane)?)?;
+            let at_work = || plane.get(kinds::SERVICE_ACCOUNT, "default/default");
+            manager
+                .until("the controller manager to work", at_work)
+                .await?;
+            plane._controller_manager = Some(manager);
+        }
+        Ok(plane)
+    }
+}

@@ -1,0 +1,39 @@
+//! Objects that many suites need, written out by hand as another tool would write them.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::{Kubeconfig, base64};
+
+/// The default registry namespace.
+pub const REGISTRY: &str = "vela-system";
+/// The label that makes a Secret a cluster.
+pub const CREDENTIAL_TYPE: &str = "cluster.core.oam.dev/cluster-credential-type";
+
+/// The Secret of a member with a token, in the default registry namespace.
+pub fn cluster_secret(name: &str, member: &Kubeconfig) -> Result<Value> {
+    Ok(json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": name, "namespace": REGISTRY, "labels": {CREDENTIAL_TYPE: "ServiceAccountToken"}},
+        "type": "Opaque",
+        "data": {
+            "endpoint": base64(member.server()),
+            "ca.crt": base64(member.ca_pem()),
+            "token": base64(member.token()?),
+        },
+    }))
+}
+
+/// A KubeVela Application whose topology policy names `clusters`.
+pub fn application(namespace: &str, name: &str, clusters: &[&str]) -> Value {
+    json!({
+        "apiVersion": "core.oam.dev/v1beta1",
+        "kind": "Application",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {
+            "components": [{"name": "web", "type": "webservice", "properties": {"image": "web:1"}}],
+            "policies": [{"name": "placement", "type": "topology", "properties": {"clusters": clusters}}],
+        },
+    })
+}

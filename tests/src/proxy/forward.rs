@@ -1,0 +1,149 @@
+//! One connection to the proxy.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use bytes::Bytes;
+use futures::StreamExt;
+use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST, TRANSFER_ENCODING};
+use http::request::Parts;
+use http::{Request, Response, StatusCode};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+
+use super::{Action, Routes, Seen, Switches};
+use crate::background::lock;
+
+type Answer = Response<UnsyncBoxBody<Bytes, hyper::Error>>;
+
+pub(super) async fn connection(
+    stream: TcpStream,
+    tls: TlsAcceptor,
+    switches: Arc<Switches>,
+    routes: Arc<Routes>,
+) {
+    let mut disconnect = switches.disconnect.subscribe();
+    if lock(&switches.faults).refusing {
+        return;
+    }
+    let Ok(stream) = tls.accept(stream).await else {
+        return;
+    };
+    // An error from the service closes the connection without an answer.
+    let service =
+        hyper::service::service_fn(|request| answer(request, switches.clone(), routes.clone()));
+    let serving =
+        hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+    tokio::select! {
+        _ = serving => {}
+        _ = disconnect.changed() => {}
+    }
+}
+
+async fn answer(
+    request: Request<Incoming>,
+    switches: Arc<Switches>,
+    routes: Arc<Routes>,
+) -> Result<Answer> {
+    let (head, body) = request.into_parts();
+    let seen = Seen {
+        method: head.method.clone(),
+        path: head.uri.path().into(),
+        query: head.uri.query().unwrap_or_default().into(),
+        body: body.collect().await?.to_bytes(),
+    };
+    let (rule, is_last) = {
+        let mut faults = lock(&switches.faults);
+        ensure!(!faults.refusing, "refusing");
+        faults.seen.push(seen.clone());
+        if seen.is_write() {
+            faults.writes_left = faults.writes_left.map(|left| left.saturating_sub(1));
+            faults.refusing = faults.writes_left == Some(0);
+        }
+        (faults.rule.clone(), faults.refusing)
+    };
+    match rule.map_or(Action::Forward, |rule| rule(&seen)) {
+        Action::Forward => {}
+        Action::Fail(code, message) => return failure(code, &message),
+        Action::Reply(body) => return reply(200, &body),
+        Action::Hang => std::future::pending().await,
+        Action::Close => bail!("closing"),
+    }
+    let response = forward(head, seen.body.clone(), &routes).await?;
+    if is_last {
+        switches.disconnect.send_replace(());
+        bail!("cut off");
+    }
+    if !seen.is_watch() {
+        return Ok(response.map(BodyExt::boxed_unsync));
+    }
+    Ok(response.map(|events| {
+        let gated = BodyStream::new(events).then(move |frame| {
+            let mut held = switches.watches_held.subscribe();
+            async move {
+                let _ = held.wait_for(|held| !held).await;
+                frame
+            }
+        });
+        StreamBody::new(gated).boxed_unsync()
+    }))
+}
+
+async fn forward(mut head: Parts, body: Bytes, routes: &Routes) -> Result<Response<Incoming>> {
+    let whole = head.uri.to_string();
+    let routed = (lock(&routes.by_prefix).iter())
+        .filter_map(|(prefix, to)| Some((whole.strip_prefix(prefix.as_str())?, to)))
+        .filter(|(rest, _)| rest.is_empty() || rest.starts_with(['/', '?']))
+        .min_by_key(|(rest, _)| rest.len())
+        .map(|(rest, to)| (rest, to.clone()));
+    let (rest, upstream) = routed
+        .as_ref()
+        .map_or((&*whole, &routes.default), |(rest, to)| (rest, to));
+    head.uri = format!("{}{rest}", upstream.server()).parse()?;
+    head.headers.remove(HOST);
+    head.headers.remove(TRANSFER_ENCODING);
+    let admin = format!("Bearer {}", routes.default.token()?);
+    if head
+        .headers
+        .get(AUTHORIZATION)
+        .is_some_and(|sent| *sent == admin)
+    {
+        match upstream.token() {
+            Ok(token) => head
+                .headers
+                .insert(AUTHORIZATION, format!("Bearer {token}").parse()?),
+            Err(_) => head.headers.remove(AUTHORIZATION),
+        };
+    }
+    upstream
+        .http
+        .stream(Request::from_parts(head, body.into()))
+        .await
+}
+
+fn failure(code: u16, message: &str) -> Result<Answer> {
+    let reason = StatusCode::from_u16(code)?
+        .canonical_reason()
+        .unwrap_or_default()
+        .replace(' ', "");
+    let status = json!({
+        "apiVersion": "v1", "kind": "Status", "status": "Failure",
+        "code": code, "reason": reason, "message": message,
+    });
+    reply(code, &status)
+}
+
+fn reply(code: u16, body: &Value) -> Result<Answer> {
+    let body = Full::from(body.to_string())
+        .map_err(|never| match never {})
+        .boxed_unsync();
+    Ok(Response::builder()
+        .status(code)
+        .header(CONTENT_TYPE, "application/json")
+        .body(body)?)
+}
