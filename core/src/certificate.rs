@@ -1,0 +1,34 @@
+//! Reading X.509 certificates of any version.
+
+use jiff::Timestamp;
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+
+/// Every certificate in a PEM bundle, or `None` if there is none or one is damaged.
+pub fn from_pem(pem: &[u8]) -> Option<Vec<CertificateDer<'static>>> {
+    let chain: Vec<_> = CertificateDer::pem_slice_iter(pem)
+        .collect::<Result<_, _>>()
+        .ok()?;
+    (!chain.is_empty()).then_some(chain)
+}
+
+/// The parts of a certificate that the fleet looks at.
+pub struct Facts<'a> {
+    pub not_before: Timestamp,
+    pub not_after: Timestamp,
+    /// The DER SubjectPublicKeyInfo.
+    pub public_key: &'a [u8],
+}
+
+impl<'a> Facts<'a> {
+    pub fn of(der: &'a CertificateDer<'_>) -> Option<Self> {
+        let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
+        let validity = certificate.validity();
+        // "Never expires" is written as the last second of 9999, a day past jiff's range.
+        let time = |seconds| Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX);
+        Some(Self {
+            not_before: time(validity.not_before.timestamp()),
+            not_after: time(validity.not_after.timestamp()),
+            public_key: certificate.tbs_certificate.subject_pki.raw,
+        })
+    }
+}

@@ -1,0 +1,136 @@
+//! Building `kube::Client`s.
+//!
+//! The transport is our own because kube's differs from kubectl where it matters here: it drops
+//! the server's warnings, runs an exec plugin three times, refuses X.509 v1 client certificates
+//! and pinned server certificates, and sends loopback traffic to `HTTPS_PROXY`.
+
+mod authorizer;
+mod dialer;
+mod exec;
+mod in_cluster;
+pub mod tls;
+mod transport;
+
+use std::{io, path::Path, sync::Arc, time::Duration};
+
+pub use self::{exec::ExecError, in_cluster::in_cluster, transport::TimedOut};
+use crate::{
+    Connection, Server,
+    kubeconfig::{self, Kubeconfig, Overrides},
+    login::{Access, Authorization, Login},
+};
+
+/// Receives a line of text.
+pub type Listener = Arc<dyn Fn(&str) + Send + Sync>;
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// Bounds the wait for each answer's headers. Without it, put a deadline round each operation.
+    pub request_timeout: Option<Duration>,
+    /// Hears the API server's `Warning` headers.
+    pub on_warning: Option<Listener>,
+    /// Hears the method, URL, status and duration of each request; never a header or a body.
+    pub on_request: Option<Listener>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot set up TLS: {0}")]
+    Tls(#[from] rustls::Error),
+    #[error(transparent)]
+    Exec(#[from] ExecError),
+    #[error(
+        "the auth-provider \"{0}\" has no current token in the kubeconfig; run any kubectl command with it to sign in, then try again"
+    )]
+    Provider(String),
+    #[error("the user to impersonate has a character that HTTP cannot carry")]
+    Header,
+    #[error(
+        "the proxy cannot be used; write it as http://HOST:PORT, https://HOST:PORT or socks5://HOST:PORT"
+    )]
+    Proxy,
+    #[error("the kubeconfig {path} cannot be used: {cause}")]
+    Kubeconfig {
+        path: String,
+        cause: kubeconfig::Error,
+    },
+    #[error("not running in a Pod ({0}); pass --kubeconfig")]
+    NotInCluster(io::Error),
+}
+
+/// A client for a stored connection. It runs nothing and reads no file but the system's roots.
+pub fn for_connection(connection: &Connection, options: &Options) -> Result<kube::Client, Error> {
+    build(
+        &connection.server,
+        &connection.credential.clone().into(),
+        None,
+        options,
+    )
+}
+
+/// A client for any login. An exec plugin runs once here, and again only when its token expires.
+pub async fn connect(access: &Access, options: &Options) -> Result<kube::Client, Error> {
+    let issued = match &access.login.authorization {
+        Some(Authorization::Exec(plugin)) => Some(exec::run(plugin).await?),
+        _ => None,
+    };
+    build(&access.server, &access.login, issued, options)
+}
+
+/// The current context of the kubeconfig at `path`, or without one, the Pod's own account.
+pub fn access_from(path: Option<&Path>) -> Result<Access, Error> {
+    let Some(path) = path else {
+        return in_cluster();
+    };
+    Kubeconfig::from_file(path)
+        .and_then(|kubeconfig| kubeconfig.resolve(&Overrides::default()))
+        .map(|resolved| resolved.access)
+        .map_err(|cause| Error::Kubeconfig {
+            path: path.display().to_string(),
+            cause,
+        })
+}
+
+fn build(
+    server: &Server,
+    login: &Login,
+    issued: Option<exec::Issued>,
+    options: &Options,
+) -> Result<kube::Client, Error> {
+    let key_pair = login
+        .key_pair
+        .as_ref()
+        .or(issued.as_ref().and_then(|issued| issued.key_pair.as_ref()));
+    let dialer = dialer::new(server, tls::config(&server.trust, key_pair)?)?;
+    let authorizer = authorizer::Authorizer::new(login.authorization.clone(), issued)?;
+    let transport = Arc::new(transport::Transport::new(
+        server,
+        dialer,
+        authorizer,
+        &login.impersonation,
+        options.clone(),
+    )?);
+    let service = tower::service_fn(move |request| Arc::clone(&transport).send(request));
+    Ok(kube::Client::new(service, "default"))
+}
+
+/// The status in the API server's refusal, if that is what `error` is.
+pub fn status(error: &kube::Error) -> Option<&kube::core::Status> {
+    match error {
+        kube::Error::Api(status) => Some(status),
+        _ => None,
+    }
+}
+
+/// Whether the API server answered with this HTTP status.
+pub fn has_code(error: &kube::Error, code: u16) -> bool {
+    status(error).is_some_and(|status| status.code == code)
+}
+
+/// Turns "not found", for an object or for its whole resource, into `None`.
+pub fn found<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
+    match result {
+        Err(error) if has_code(&error, 404) => Ok(None),
+        other => other.map(Some),
+    }
+}

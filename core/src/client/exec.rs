@@ -1,0 +1,122 @@
+//! Running a kubeconfig's exec plugin. Its output is a credential and is never quoted.
+
+use std::{
+    io::{self, IsTerminal},
+    process::{ExitStatus, Stdio},
+};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::{
+    credential::{BadCredential, KeyPair, Token},
+    login::ExecPlugin,
+};
+
+pub struct Issued {
+    pub token: Option<Token>,
+    pub key_pair: Option<KeyPair>,
+    pub expires: Option<Timestamp>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the exec plugin {command} {problem}")]
+pub struct ExecError {
+    command: String,
+    problem: Problem,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error("cannot be run: {cause}; {hint}")]
+    Start { cause: io::Error, hint: String },
+    #[error("failed ({0}); sign in with your provider's tool and try again")]
+    Failed(ExitStatus),
+    #[error("did not print an ExecCredential with a token or a key pair")]
+    Output,
+    #[error("printed an unusable credential: {0}")]
+    Credential(#[from] BadCredential),
+}
+
+#[derive(Deserialize)]
+struct ExecCredential {
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    token: Option<String>,
+    client_certificate_data: Option<String>,
+    client_key_data: Option<String>,
+    expiration_timestamp: Option<Timestamp>,
+}
+
+pub async fn run(plugin: &ExecPlugin) -> Result<Issued, ExecError> {
+    issue(plugin).await.map_err(|problem| ExecError {
+        command: plugin.command.display().to_string(),
+        problem,
+    })
+}
+
+async fn issue(plugin: &ExecPlugin) -> Result<Issued, Problem> {
+    // Plugins that may prompt take turns at the terminal.
+    static TERMINAL: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let interactive = plugin.may_prompt && io::stdin().is_terminal();
+    let _turn = if interactive {
+        Some(TERMINAL.lock().await)
+    } else {
+        None
+    };
+
+    let mut info = json!({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": {"interactive": interactive}});
+    if let Some(cluster) = &plugin.cluster_info {
+        info["spec"]["cluster"] = cluster.clone();
+    }
+    let cannot_start = |cause| {
+        let hint = plugin
+            .install_hint
+            .as_deref()
+            .unwrap_or("install it, or put it on PATH");
+        Problem::Start {
+            cause,
+            hint: hint.split_whitespace().collect::<Vec<_>>().join(" "),
+        }
+    };
+    let child = tokio::process::Command::new(&plugin.command)
+        .args(&plugin.args)
+        .envs(plugin.env.iter().cloned())
+        .env("KUBERNETES_EXEC_INFO", info.to_string())
+        .stdin(if interactive {
+            Stdio::inherit()
+        } else {
+            Stdio::null()
+        })
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .map_err(cannot_start)?;
+    let output = child.wait_with_output().await.map_err(cannot_start)?;
+    if !output.status.success() {
+        return Err(Problem::Failed(output.status));
+    }
+
+    let printed: Vec<ExecCredential> =
+        crate::yaml::documents(&output.stdout).map_err(|_| Problem::Output)?;
+    let status = printed.into_iter().next().ok_or(Problem::Output)?.status;
+    let given = |field: Option<String>| field.filter(|text| !text.is_empty());
+    let token = given(status.token).map(Token::new).transpose()?;
+    let pair = given(status.client_certificate_data).zip(given(status.client_key_data));
+    let key_pair = pair
+        .map(|(certificate, key)| KeyPair::new(certificate.as_bytes(), key.as_bytes()))
+        .transpose()?;
+    if token.is_none() && key_pair.is_none() {
+        return Err(Problem::Output);
+    }
+    Ok(Issued {
+        token,
+        key_pair,
+        expires: status.expiration_timestamp,
+    })
+}

@@ -1,0 +1,107 @@
+//! Where a cluster is, how to recognise it, and what to show it.
+
+use std::fmt;
+
+use rustls::pki_types::{CertificateDer, ServerName};
+
+use crate::{
+    certificate,
+    credential::Credential,
+    endpoint::{Endpoint, ProxyUrl},
+};
+
+/// All that the hub stores to reach a member.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Connection {
+    pub server: Server,
+    pub credential: Credential,
+}
+
+/// An API server and the way to it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Server {
+    pub endpoint: Endpoint,
+    pub trust: Trust,
+    pub tls_server_name: Option<ServerName<'static>>,
+    pub proxy: Option<ProxyUrl>,
+}
+
+impl Server {
+    pub fn new(endpoint: Endpoint, trust: Trust) -> Self {
+        Self {
+            endpoint,
+            trust,
+            tls_server_name: None,
+            proxy: None,
+        }
+    }
+}
+
+/// Who may vouch for the server. The Secret keeps the three apart: a CA, an empty CA, no CA key.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Trust {
+    Ca(CaBundle),
+    SystemRoots,
+    Insecure,
+}
+
+impl Trust {
+    /// A CA, or the system's roots if `pem` is blank.
+    pub fn from_pem(pem: &[u8]) -> Result<Self, BadCa> {
+        if pem.trim_ascii().is_empty() {
+            Ok(Self::SystemRoots)
+        } else {
+            CaBundle::new(pem).map(Self::Ca)
+        }
+    }
+}
+
+/// PEM with at least one readable certificate.
+#[derive(Clone, PartialEq)]
+pub struct CaBundle {
+    pem: Vec<u8>,
+    certificates: Vec<CertificateDer<'static>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the certificate authority is not a PEM certificate")]
+pub struct BadCa;
+
+impl CaBundle {
+    pub fn new(pem: &[u8]) -> Result<Self, BadCa> {
+        let certificates = certificate::from_pem(pem).ok_or(BadCa)?;
+        if !certificates
+            .iter()
+            .any(|der| certificate::Facts::of(der).is_some())
+        {
+            return Err(BadCa);
+        }
+        Ok(Self {
+            pem: pem.to_vec(),
+            certificates,
+        })
+    }
+
+    pub fn pem(&self) -> &[u8] {
+        &self.pem
+    }
+
+    pub fn certificates(&self) -> &[CertificateDer<'static>] {
+        &self.certificates
+    }
+}
+
+// People do paste a key into a CA file.
+impl fmt::Debug for CaBundle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "CaBundle({} certificates)", self.certificates.len())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("tls-server-name is neither a host name nor an IP address")]
+pub struct BadServerName;
+
+pub fn parse_server_name(name: &str) -> Result<ServerName<'static>, BadServerName> {
+    ServerName::try_from(name.trim().to_owned()).map_err(|_| BadServerName)
+}

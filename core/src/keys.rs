@@ -1,0 +1,75 @@
+//! Labels, annotations, data keys and well-known names. All of them are public interface.
+
+/// The hub's own name.
+pub const LOCAL: &str = "local";
+/// The registry namespace when nothing else names one.
+pub const DEFAULT_NAMESPACE: &str = "vela-system";
+/// Where the webhook, the controllers and the policy live.
+pub const SYSTEM_NAMESPACE: &str = "kubectl-fleet-system";
+/// The webhook's Deployment, Service, ServiceAccount and both of its configurations.
+pub const WEBHOOK: &str = "fleet-webhook";
+/// The ConfigMap that holds the hub's policy.
+pub const POLICY: &str = "fleet-policy";
+/// The policy's key in that ConfigMap.
+pub const POLICY_KEY: &str = "policy.yaml";
+/// The prefix of our keys, and the API group of the `force-detach` verb.
+pub const DOMAIN: &str = "kubectl-fleet.dev";
+/// The prefix of KubeVela's keys.
+pub const VELA_DOMAIN: &str = "cluster.core.oam.dev";
+
+pub mod label {
+    /// Its presence makes a Secret a cluster.
+    pub const CREDENTIAL_TYPE: &str = "cluster.core.oam.dev/cluster-credential-type";
+    /// `Const` or `ClusterProxy`; set by the gateway's OCM add-on.
+    pub const ENDPOINT_TYPE: &str = "cluster.core.oam.dev/cluster-endpoint-type";
+    /// With the value `true`, a hand-written Secret asks to become a cluster.
+    pub const CLUSTER: &str = "kubectl-fleet.dev/cluster";
+    /// Has the value [`super::MANAGER`] on the objects that this project makes and may remove.
+    pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+    /// Marks a ManifestWork or CSR as an OCM add-on's own.
+    pub const OCM_ADDON: &str = "open-cluster-management.io/addon-name";
+}
+
+/// Our field manager, and the value of [`label::MANAGED_BY`].
+pub const MANAGER: &str = "kubectl-fleet";
+
+pub mod annotation {
+    pub const ALIAS: &str = "cluster.core.oam.dev/cluster-alias";
+    pub const VERSION: &str = "cluster.core.oam.dev/cluster-version";
+    pub const CLUSTER_ID: &str = "kubectl-fleet.dev/cluster-id";
+    pub const CREATED_BY: &str = "kubectl-fleet.dev/created-by";
+    pub const CREDENTIAL_EXPIRES: &str = "kubectl-fleet.dev/credential-expires";
+    pub const DERIVED_KEYS: &str = "kubectl-fleet.dev/derived-keys";
+    pub const FORCE_DETACH_UNTIL: &str = "kubectl-fleet.dev/force-detach-until";
+    /// On the new Secret of a rename, until the old one is gone.
+    pub const RENAMED_FROM: &str = "kubectl-fleet.dev/renamed-from";
+    /// Holds a copy of the credential, so it is never printed or carried over.
+    pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+}
+
+pub mod data {
+    pub const ENDPOINT: &str = "endpoint";
+    pub const CA: &str = "ca.crt";
+    /// Read only when [`CA`] is missing.
+    pub const LEGACY_CA: &str = "ca";
+    pub const CERTIFICATE: &str = "tls.crt";
+    pub const KEY: &str = "tls.key";
+    pub const TOKEN: &str = "token";
+    pub const EXEC: &str = "exec";
+    pub const PROXY_URL: &str = "proxy-url";
+    pub const TLS_SERVER_NAME: &str = "tls-server-name";
+    /// Every key that says how to reach a cluster. They are replaced together.
+    pub const CONNECTION: [&str; 9] = [
+        ENDPOINT,
+        CA,
+        LEGACY_CA,
+        CERTIFICATE,
+        KEY,
+        TOKEN,
+        EXEC,
+        PROXY_URL,
+        TLS_SERVER_NAME,
+    ];
+    /// Where a Secret may hold a whole kubeconfig, in order of preference.
+    pub const KUBECONFIGS: [&str; 3] = ["kubeconfig", "value", "value.yaml"];
+}

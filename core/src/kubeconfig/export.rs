@@ -1,0 +1,110 @@
+//! Writing kubeconfigs. What comes out of here holds credentials in the clear.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+
+use super::entries::{MEMBER_EXTENSION, MemberExtension};
+use crate::{
+    Server, Trust,
+    login::{Authorization, ExecPlugin, Login},
+};
+
+/// A kubeconfig under construction.
+#[derive(Default)]
+pub struct Export {
+    clusters: Vec<Value>,
+    users: Vec<Value>,
+    contexts: Vec<Value>,
+}
+
+impl Export {
+    pub fn add_user(&mut self, name: &str, login: &Login) {
+        self.users
+            .push(json!({"name": name, "user": user_fields(login)}));
+    }
+
+    /// Adds a cluster entry and a context, both called `name`.
+    pub fn add_context(
+        &mut self,
+        name: &str,
+        server: &Server,
+        user: Option<&str>,
+        member: Option<&MemberExtension>,
+    ) {
+        self.clusters
+            .push(json!({"name": name, "cluster": cluster_fields(server)}));
+        let mut context = json!({"cluster": name});
+        if let Some(user) = user {
+            context["user"] = json!(user);
+        }
+        if let Some(member) = member {
+            context["extensions"] = json!([{"name": MEMBER_EXTENSION, "extension": member}]);
+        }
+        self.contexts
+            .push(json!({"name": name, "context": context}));
+    }
+
+    pub fn finish(self, current_context: Option<&str>) -> Value {
+        json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": self.clusters,
+            "users": self.users,
+            "contexts": self.contexts,
+            "current-context": current_context.unwrap_or_default(),
+        })
+    }
+}
+
+pub(super) fn cluster_fields(server: &Server) -> Value {
+    let mut cluster = json!({"server": server.endpoint.to_string()});
+    match &server.trust {
+        Trust::Ca(bundle) => {
+            cluster["certificate-authority-data"] = json!(BASE64_STANDARD.encode(bundle.pem()))
+        }
+        Trust::Insecure => cluster["insecure-skip-tls-verify"] = json!(true),
+        Trust::SystemRoots => {}
+    }
+    if let Some(name) = &server.tls_server_name {
+        cluster["tls-server-name"] = json!(name.to_str());
+    }
+    if let Some(proxy) = &server.proxy {
+        cluster["proxy-url"] = json!(proxy.expose());
+    }
+    cluster
+}
+
+/// The login's own credentials. Impersonation is left out.
+fn user_fields(login: &Login) -> Value {
+    let mut user = match &login.authorization {
+        None | Some(Authorization::Provider { token: None, .. }) => json!({}),
+        Some(
+            Authorization::Token(token)
+            | Authorization::Provider {
+                token: Some(token), ..
+            },
+        ) => json!({"token": token.expose()}),
+        Some(Authorization::TokenFile { path, .. }) => json!({"tokenFile": path.to_string_lossy()}),
+        Some(Authorization::Basic { username, password }) => {
+            json!({"username": username, "password": password.expose_secret()})
+        }
+        Some(Authorization::Exec(plugin)) => json!({"exec": exec_fields(plugin)}),
+    };
+    if let Some(pair) = &login.key_pair {
+        user["client-certificate-data"] = json!(BASE64_STANDARD.encode(pair.certificate_pem()));
+        user["client-key-data"] = json!(BASE64_STANDARD.encode(pair.expose_key_pem()));
+    }
+    user
+}
+
+fn exec_fields(plugin: &ExecPlugin) -> Value {
+    json!({
+        "apiVersion": plugin.api_version,
+        "command": plugin.command.to_string_lossy(),
+        "args": plugin.args,
+        "env": plugin.env.iter().map(|(name, value)| json!({"name": name, "value": value})).collect::<Vec<_>>(),
+        "interactiveMode": if plugin.may_prompt { "IfAvailable" } else { "Never" },
+        "provideClusterInfo": plugin.cluster_info.is_some(),
+    })
+}

@@ -1,0 +1,84 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::{Credential, Server, Trust, credential::Token};
+
+fn with_user(user: &str) -> String {
+    format!(
+        "clusters: [{{name: c, cluster: {{server: 'https://h'}}}}]\n\
+         contexts: [{{name: x, context: {{cluster: c, user: u}}}}]\n\
+         users: [{{name: u, user: {user}}}]\n"
+    )
+}
+
+#[test]
+fn a_stored_kubeconfig_never_runs_or_opens_anything() {
+    for (user, field) in [
+        ("{token: t, exec: {apiVersion: v, command: x}}", "exec"),
+        ("{auth-provider: {name: oidc}}", "auth-provider"),
+        ("{token: t, tokenFile: /etc/hostname}", "tokenFile"),
+        ("{token: t, client-certificate: a}", "client-certificate"),
+        ("{token: t, client-key: a}", "client-key"),
+    ] {
+        let error = stored(with_user(user).as_bytes()).unwrap_err();
+        assert!(
+            matches!(error, Error::Entry { problem: BadEntry::NotInline(named), .. } if named == field),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn the_last_of_two_equal_keys_wins() {
+    let connection = stored(with_user("{token: old, token: new}").as_bytes()).unwrap();
+    assert_eq!(
+        connection.credential,
+        Credential::Token(Token::new("new").unwrap())
+    );
+}
+
+#[test]
+fn an_earlier_file_wins_a_merge_but_an_empty_current_context_does_not() {
+    let parse = |text: String| Kubeconfig::parse(text.as_bytes(), Path::new("")).unwrap();
+    let mut merged = parse(with_user("{token: first}") + "current-context: ''");
+    merged.merge(parse(with_user("{token: second}") + "current-context: x"));
+    assert_eq!(merged.current_context.as_deref(), Some("x"));
+    assert_eq!(merged.users["u"].token.as_deref(), Some("first"));
+}
+
+#[test]
+fn a_file_past_the_limit_is_refused() {
+    assert!(matches!(
+        Kubeconfig::from_reader(io::repeat(b'#'), Path::new("")),
+        Err(Error::TooLarge)
+    ));
+}
+
+fn written(connection: &Connection) -> String {
+    let mut export = Export::default();
+    export.add_user("u", &connection.credential.clone().into());
+    export.add_context("c", &connection.server, Some("u"), None);
+    yaml::to_string(&export.finish(None)).unwrap()
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn damage_never_panics_or_leaks_and_reading_twice_equals_once(at in 0..160usize, cut in 0..6usize, junk in "[ -~\n\t]{0,4}") {
+        let mut text = with_user("{token: s3cr3tmarker}");
+        let at = at.min(text.len());
+        text.replace_range(at..(at + cut).min(text.len()), &junk);
+        match stored(text.as_bytes()) {
+            Ok(once) => prop_assert_eq!(stored(written(&once).as_bytes()).unwrap(), once),
+            Err(error) => prop_assert!(!error.to_string().contains("s3cr3t"), "{}", error),
+        }
+    }
+
+    #[test]
+    fn any_token_survives_an_export(token in "[!-~]([ -~]{0,200}[!-~])?", insecure: bool) {
+        let server = Server::new("h".parse().unwrap(), if insecure { Trust::Insecure } else { Trust::SystemRoots });
+        let connection = Connection { server, credential: Credential::Token(Token::new(token).unwrap()) };
+        prop_assert_eq!(stored(written(&connection).as_bytes()).unwrap(), connection);
+    }
+}

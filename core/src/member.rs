@@ -1,0 +1,106 @@
+//! One view of a cluster, whichever way it joined. It holds no credential.
+
+use jiff::Timestamp;
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use kube::core::DynamicObject;
+use serde::Serialize;
+
+use crate::{
+    keys::{self, annotation, label},
+    labels::{self, Labels},
+    secret::SecretView,
+    version::Version,
+};
+
+/// Serialises as an item of `kubectl fleet list -o json`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub name: String,
+    pub alias: Option<String>,
+    /// The credential type, `ManagedCluster`, or `Internal` for the hub.
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub endpoint: Option<String>,
+    pub accepted: bool,
+    /// Without the labels that make the object a cluster.
+    pub labels: Labels,
+    pub version: Option<String>,
+    pub id: Option<String>,
+    pub credential_expires: Option<Timestamp>,
+    pub created: Option<Timestamp>,
+    /// Why the Secret is malformed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+}
+
+impl Member {
+    pub fn local() -> Self {
+        Self {
+            name: keys::LOCAL.to_owned(),
+            kind: "Internal".to_owned(),
+            accepted: true,
+            ..Self::default()
+        }
+    }
+
+    pub fn from_secret(secret: &Secret) -> Self {
+        let view = SecretView::from(secret);
+        let contents = view.contents();
+        Self {
+            kind: view
+                .label(label::CREDENTIAL_TYPE)
+                .unwrap_or_default()
+                .to_owned(),
+            endpoint: view.endpoint().ok().map(|endpoint| endpoint.to_string()),
+            accepted: true,
+            credential_expires: contents
+                .as_ref()
+                .ok()
+                .and_then(|contents| contents.credential()?.expires()),
+            problem: contents.err().map(|defect| defect.to_string()),
+            ..Self::from_metadata(&secret.metadata)
+        }
+    }
+
+    pub fn from_managed_cluster(cluster: &DynamicObject) -> Self {
+        let recorded = Self::from_metadata(&cluster.metadata);
+        let reported = cluster.data["status"]["version"]["kubernetes"]
+            .as_str()
+            .map(str::to_owned);
+        Self {
+            kind: "ManagedCluster".to_owned(),
+            accepted: cluster.data["spec"]["hubAcceptsClient"] == true,
+            version: reported.or(recorded.version.clone()),
+            ..recorded
+        }
+    }
+
+    fn from_metadata(metadata: &ObjectMeta) -> Self {
+        let annotations = metadata.annotations.as_ref();
+        let annotated = |key| {
+            annotations?
+                .get(key)
+                .filter(|value| !value.is_empty())
+                .cloned()
+        };
+        let visible = metadata
+            .labels
+            .iter()
+            .flatten()
+            .filter(|(key, _)| !labels::is_internal(key));
+        Self {
+            name: metadata.name.clone().unwrap_or_default(),
+            alias: annotated(annotation::ALIAS),
+            labels: visible
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect(),
+            version: annotations
+                .and_then(Version::recorded_in)
+                .map(|version| version.to_string()),
+            id: annotated(annotation::CLUSTER_ID),
+            created: metadata.creation_timestamp.as_ref().map(|time| time.0),
+            ..Self::default()
+        }
+    }
+}

@@ -1,0 +1,297 @@
+//! The fleet's rules, as functions without I/O.
+//!
+//! The plugin calls them before it writes and the webhook on admission, so both say the same words.
+
+mod force;
+mod warning;
+
+use std::fmt::Display;
+
+use jiff::Timestamp;
+
+pub use self::{
+    force::{
+        FORCE_DETACH_LIMIT, FORCE_DETACH_RESOURCE, FORCE_DETACH_VERB, force_forbidden, is_forced,
+        sets_force,
+    },
+    warning::{EXPIRY_WARNING, Warning, warnings},
+};
+use crate::{
+    credential::CredentialType,
+    keys::{self, annotation, label},
+    labels::Labels,
+    policy::Policy,
+    secret::{Contents, SecretView},
+    text::first_few,
+};
+
+const USERS_NAMED: usize = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rule {
+    ReservedName,
+    CredentialLabel,
+    InUse,
+    /// The in-use rule could not be judged. Unlike the others, this may pass on a retry.
+    UsageUnknown,
+    Override,
+}
+
+impl Rule {
+    /// The rule's name in metrics and logs.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::ReservedName => "reserved-name",
+            Self::CredentialLabel => "credential-label",
+            Self::InUse => "in-use",
+            Self::UsageUnknown => "usage-unknown",
+            Self::Override => "override",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub rule: Rule,
+    pub message: String,
+}
+
+/// A way in which a cluster leaves the fleet. The in-use rule applies to each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detach {
+    /// Deleting its Secret or ManagedCluster, as a rename does too.
+    Delete,
+    RemoveLabels,
+    ChangeId,
+    StopAccepting,
+    DeleteNamespace,
+}
+
+impl Detach {
+    fn consequence(self) -> &'static str {
+        match self {
+            Self::Delete => "",
+            Self::RemoveLabels => ", and removing its credential-type label would detach it",
+            Self::ChangeId => {
+                ", and changing its cluster-id would put another cluster in its place"
+            }
+            Self::StopAccepting => ", and turning hubAcceptsClient off would cut it off",
+            Self::DeleteNamespace => ", and deleting the registry namespace would detach it",
+        }
+    }
+}
+
+pub fn reserved_name(name: &str, policy: &Policy) -> Result<(), Refusal> {
+    let reason = if name == keys::LOCAL {
+        "for the hub"
+    } else if policy.reserved_names.contains(name) {
+        "by the hub's policy"
+    } else {
+        return Ok(());
+    };
+    let message = format!("the cluster name \"{name}\" is reserved {reason}; choose another name");
+    Err(Refusal {
+        rule: Rule::ReservedName,
+        message,
+    })
+}
+
+/// Whether the Secret's keys fit its credential-type label.
+pub fn credential_label(secret: SecretView<'_>, policy: &Policy) -> Result<Contents, Refusal> {
+    let refuse = |reason: &dyn Display| Refusal {
+        rule: Rule::CredentialLabel,
+        message: format!(
+            "Secret \"{}\" is not a valid cluster: {reason}",
+            secret.name
+        ),
+    };
+    if secret.credential_type() == Ok(CredentialType::Dynamic) && !policy.allow_dynamic_credentials
+    {
+        return Err(refuse(
+            &"a Dynamic credential runs a command inside the cluster gateway; store a token or a certificate, \
+              or set allowDynamicCredentials in the hub's policy",
+        ));
+    }
+    secret.contents().map_err(|defect| refuse(&defect))
+}
+
+/// Judges a create (no `old`) or an update on what it changes, by the reserved-name and
+/// credential-label rules.
+pub fn secret_write(
+    old: Option<SecretView<'_>>,
+    new: SecretView<'_>,
+    policy: &Policy,
+    now: Timestamp,
+) -> Result<Vec<Warning>, Refusal> {
+    if !new.is_cluster() && !new.asks_to_join() {
+        return Ok(Vec::new());
+    }
+    let same_credential = |old: SecretView<'_>| {
+        (old.is_cluster() || old.asks_to_join())
+            && old.data == new.data
+            && [label::CREDENTIAL_TYPE, label::ENDPOINT_TYPE]
+                .iter()
+                .all(|key| old.label(key) == new.label(key))
+    };
+    if old.is_some_and(same_credential) {
+        return Ok(Vec::new());
+    }
+    if !old.is_some_and(|old| old.is_cluster()) {
+        reserved_name(new.name, policy)?;
+    }
+    Ok(warnings(&credential_label(new, policy)?, now))
+}
+
+/// The detach that an update of a Secret amounts to, if any.
+pub fn secret_detach(old: SecretView<'_>, new: SecretView<'_>) -> Option<Detach> {
+    if !old.is_cluster() {
+        None
+    } else if !new.is_cluster() {
+        Some(Detach::RemoveLabels)
+    } else {
+        changes_id(old.annotations, new.annotations).then_some(Detach::ChangeId)
+    }
+}
+
+/// Removing the id counts too: a second update could then set any other.
+pub fn changes_id(old_annotations: &Labels, new_annotations: &Labels) -> bool {
+    let old = old_annotations
+        .get(annotation::CLUSTER_ID)
+        .filter(|id| !id.is_empty());
+    old.is_some() && old != new_annotations.get(annotation::CLUSTER_ID)
+}
+
+pub fn in_use(cluster: &str, how: Detach, users: &[impl Display]) -> Result<(), Refusal> {
+    let count = match users.len() {
+        0 => return Ok(()),
+        1 => "1 object".to_owned(),
+        total => format!("{total} objects"),
+    };
+    let message = format!(
+        "cluster \"{cluster}\" is in use by {count} ({}){}; move them off it first, or run `kubectl fleet detach {cluster} --force`",
+        first_few(users, USERS_NAMED),
+        how.consequence(),
+    );
+    Err(Refusal {
+        rule: Rule::InUse,
+        message,
+    })
+}
+
+/// The words by which a client recognises [`usage_unknown`] in the API server's answer.
+pub const USAGE_UNKNOWN: &str = "cannot tell whether cluster";
+
+pub fn usage_unknown(cluster: &str, reason: &dyn Display) -> Refusal {
+    let message = format!(
+        "{USAGE_UNKNOWN} \"{cluster}\" is in use: {reason}; try again, or run `kubectl fleet detach {cluster} --force`"
+    );
+    Refusal {
+        rule: Rule::UsageUnknown,
+        message,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Secret;
+
+    use super::*;
+    use crate::secret::tests::{TOKEN_TYPE, secret};
+
+    const GOOD: &[(&str, &str)] = &[("endpoint", "https://h"), ("ca.crt", ""), ("token", "t")];
+
+    fn judge(old: Option<&Secret>, new: &Secret) -> Result<Vec<Warning>, Rule> {
+        let policy = Policy {
+            reserved_names: ["hub".to_owned()].into(),
+            ..Policy::default()
+        };
+        secret_write(
+            old.map(Into::into),
+            new.into(),
+            &policy,
+            Timestamp::UNIX_EPOCH,
+        )
+        .map_err(|refusal| refusal.rule)
+    }
+
+    #[test]
+    fn a_reserved_name_is_refused_on_creating_and_on_labelling() {
+        for name in ["local", "hub"] {
+            let (plain, cluster) = (secret(name, &[], GOOD), secret(name, &[TOKEN_TYPE], GOOD));
+            assert_eq!(judge(None, &plain), Ok(vec![]));
+            assert_eq!(judge(None, &cluster), Err(Rule::ReservedName));
+            assert_eq!(judge(Some(&plain), &cluster), Err(Rule::ReservedName));
+        }
+    }
+
+    #[test]
+    fn an_update_is_judged_on_what_it_changes() {
+        let invalid = secret("c", &[TOKEN_TYPE], &[]);
+        assert_eq!(
+            judge(
+                Some(&invalid),
+                &secret("c", &[TOKEN_TYPE, ("env", "prod")], &[])
+            ),
+            Ok(vec![])
+        );
+        assert_eq!(
+            judge(Some(&secret("c", &[TOKEN_TYPE], GOOD)), &invalid),
+            Err(Rule::CredentialLabel)
+        );
+    }
+
+    #[test]
+    fn keys_must_fit_the_type() {
+        let exec = [("endpoint", "h"), ("exec", r#"{"command":"x"}"#)];
+        for (kind, data) in [
+            ("Password", GOOD),
+            ("X509Certificate", GOOD),
+            ("Dynamic", &exec),
+        ] {
+            assert_eq!(
+                judge(None, &secret("c", &[(label::CREDENTIAL_TYPE, kind)], data)),
+                Err(Rule::CredentialLabel)
+            );
+        }
+        let lenient = Policy {
+            allow_dynamic_credentials: true,
+            ..Policy::default()
+        };
+        assert!(
+            credential_label(
+                (&secret("c", &[(label::CREDENTIAL_TYPE, "Dynamic")], &exec)).into(),
+                &lenient
+            )
+            .is_ok()
+        );
+    }
+
+    #[test]
+    fn weak_transport_is_warned_about() {
+        let at = |endpoint| {
+            secret(
+                "c",
+                &[TOKEN_TYPE],
+                &[("endpoint", endpoint), ("token", "t")],
+            )
+        };
+        assert_eq!(
+            judge(None, &at("https://h")),
+            Ok(vec![Warning::NoTlsVerification])
+        );
+        assert_eq!(judge(None, &at("http://h")), Ok(vec![Warning::PlainHttp]));
+    }
+
+    #[test]
+    fn a_refusal_names_the_first_users_and_the_total() {
+        assert_eq!(in_use("c", Detach::Delete, &[""; 0]), Ok(()));
+        let message = in_use("c", Detach::Delete, &["a", "b", "c", "d", "e", "f", "g"])
+            .unwrap_err()
+            .message;
+        assert!(
+            message.contains("7 objects (a, b, c, d, e and 2 more)"),
+            "{message}"
+        );
+    }
+}
