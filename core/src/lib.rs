@@ -19,6 +19,7 @@ pub mod probe;
 pub mod resources;
 pub mod rules;
 pub mod secret;
+pub mod template;
 pub mod text;
 pub mod version;
 pub mod yaml;
