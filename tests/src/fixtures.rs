@@ -1,4 +1,6 @@
-//! Objects that many suites need, written out by hand as another tool would write them.
+//! Objects that many suites need, as another tool would write them.
+//!
+//! Keys are spelled out and not taken from the product, so that a change there fails a test.
 
 use anyhow::Result;
 use serde_json::{Value, json};

@@ -45,8 +45,9 @@
 //! | CRDs | [`Kubeconfig::install_crds`]; add one by putting a file in `tests/crds` |
 //! | `kubectl`, `kubectl fleet` and other commands | [`Kubeconfig::kubectl`], [`Kubeconfig::fleet`], [`Cmd`], [`Output`] |
 //! | The webhook and the controllers | [`Kubeconfig::install`], [`Kubeconfig::webhook`], [`Kubeconfig::controllers`], [`Pod`], [`Balancer`] |
+//! | A database | [`postgres`] |
 //! | Counting, cutting off, delaying and routing requests | [`Proxy`] |
-//! | Ports, dead and hung members, servers of a test's own | [`net`], [`web`] |
+//! | Ports, dead and hung members, servers of a test's own | [`net`], [`web`], [`FileServer`] |
 //! | Other programs, files and folders | [`programs`], [`Process`], [`scratch`] |
 
 pub mod background;
@@ -54,12 +55,14 @@ mod balancer;
 pub mod cmd;
 pub mod control_plane;
 pub mod crds;
+mod file_server;
 pub mod fixtures;
 mod kubeconfig;
 pub mod net;
 pub mod objects;
 pub mod pki;
 pub mod pod;
+pub mod postgres;
 mod process;
 pub mod programs;
 pub mod proxy;
@@ -72,6 +75,7 @@ pub use background::Shared;
 pub use balancer::Balancer;
 pub use cmd::{Cmd, Output};
 pub use control_plane::ControlPlane;
+pub use file_server::FileServer;
 pub use kubeconfig::{Kubeconfig, base64, unbase64};
 pub use objects::{Kind, kinds};
 pub use pod::Pod;

@@ -71,11 +71,16 @@ fn fetch_kubernetes() -> Result<PathBuf> {
 
 /// Installs conda-forge packages, such as `postgresql=17`, once, and returns their `bin` folder.
 pub fn conda_forge(packages: &[&str]) -> Result<PathBuf> {
+    conda_forge_in(&Cache::of_user()?, packages)
+}
+
+/// [`conda_forge`] into another cache than the user's.
+pub fn conda_forge_in(cache: &Cache, packages: &[&str]) -> Result<PathBuf> {
     let entry = packages.join("_").replace(
         |c: char| !c.is_ascii_alphanumeric() && !"._".contains(c),
         "-",
     );
-    let prefix = Cache::of_user()?.entry(&entry, |prefix| {
+    let prefix = cache.entry(&entry, |prefix| {
         let installer = ["micromamba", "mamba", "conda"]
             .into_iter()
             .find_map(on_path);

@@ -1,72 +1,41 @@
 //! The download of Kubernetes' programs, from a local server with placeholders for them.
 
-use std::collections::HashMap;
 use std::fs;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
 use aws_lc_rs::digest::{SHA256, SHA512, digest};
 use fleet_tests::pki::hex;
 use fleet_tests::programs::{Cache, Download};
-use fleet_tests::{Cmd, net, scratch};
-use http::{Request, Response};
-use http_body_util::Full;
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
+use fleet_tests::{Cmd, FileServer, scratch};
 
 const MANAGER: &str = "#!/bin/sh\necho managing\n";
 
 struct Mirror {
     download: Download,
-    requests: Arc<AtomicUsize>,
-    _server: net::Task,
+    server: FileServer,
 }
 
 async fn mirror(served_manager: &str) -> Result<Mirror> {
-    let pack = "mkdir -p tools/envtest && touch tools/envtest/etcd tools/envtest/kubectl && tar -czf all.tgz tools";
     let folder = scratch::folder("mirror")?;
+    let pack = "mkdir -p tools/envtest && touch tools/envtest/etcd && tar -czf archive tools";
     Cmd::new("sh")
         .args(["-c", pack])
         .current_dir(&folder)
         .ok()
         .await?;
-    let archive = fs::read(folder.join("all.tgz"))?;
+    fs::write(folder.join("manager"), served_manager)?;
+    fs::write(
+        folder.join("manager.sha256"),
+        hex(digest(&SHA256, MANAGER.as_bytes()).as_ref()),
+    )?;
 
-    let address = net::reserve()?;
+    let server = FileServer::start(&folder)?;
     let download = Download {
-        archive_url: format!("http://{address}/archive"),
-        archive_sha512: hex(digest(&SHA512, &archive).as_ref()),
-        controller_manager_url: format!("http://{address}/manager"),
+        archive_url: format!("{}/archive", server.url()),
+        archive_sha512: hex(digest(&SHA512, &fs::read(folder.join("archive"))?).as_ref()),
+        controller_manager_url: format!("{}/manager", server.url()),
     };
-    let files = HashMap::from([
-        ("/archive", archive),
-        ("/manager", served_manager.into()),
-        (
-            "/manager.sha256",
-            hex(digest(&SHA256, MANAGER.as_bytes()).as_ref()).into(),
-        ),
-    ]);
-    let requests = Arc::new(AtomicUsize::new(0));
-    let counter = requests.clone();
-    let service = hyper::service::service_fn(move |request: Request<_>| {
-        counter.fetch_add(1, Ordering::SeqCst);
-        let file = files
-            .get(request.uri().path())
-            .cloned()
-            .map(bytes::Bytes::from);
-        let response = Response::builder().status(if file.is_some() { 200 } else { 404 });
-        std::future::ready(response.body(Full::new(file.unwrap_or_default())))
-    });
-    let server = net::serve(address, move |stream| {
-        let serving = http1::Builder::new().serve_connection(TokioIo::new(stream), service.clone());
-        async { drop(serving.await) }
-    })?;
-    Ok(Mirror {
-        download,
-        requests,
-        _server: server,
-    })
+    Ok(Mirror { download, server })
 }
 
 #[tokio::test]
@@ -84,7 +53,7 @@ async fn callers_that_start_together_share_one_download() -> Result<()> {
             .await?
             .stdout_has("managing")?;
     }
-    assert_eq!(mirror.requests.load(Ordering::SeqCst), 3);
+    assert_eq!(mirror.server.requests(), 3);
     Ok(())
 }
 

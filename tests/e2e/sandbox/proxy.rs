@@ -63,7 +63,7 @@ async fn held_watch_events_arrive_after_the_restore_and_a_refusal_ends_the_watch
     let plane = &planes().await?.plain;
     let namespace = plane.new_namespace("held").await?;
     let proxy = Proxy::start(plane)?;
-    let (params, api) = (WatchParams::default(), |client| {
+    let (params, api) = (WatchParams::default().disable_bookmarks(), |client| {
         Api::<ConfigMap>::namespaced(client, &namespace)
     });
     let mut held = api(proxy.admin().client()?)
@@ -79,7 +79,8 @@ async fn held_watch_events_arrive_after_the_restore_and_a_refusal_ends_the_watch
         .admin()
         .get(kinds::CONFIG_MAP, &format!("{namespace}/late"))
         .await?;
-    assert!(held.next().now_or_never().is_none());
+    let early = held.next().now_or_never();
+    assert!(early.is_none(), "{early:?}");
 
     proxy.restore();
     assert!(matches!(held.try_next().await?, Some(WatchEvent::Added(_))));

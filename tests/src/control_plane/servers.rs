@@ -56,6 +56,8 @@ pub(super) fn api_server(files: &Path, address: SocketAddr, etcd_url: &str) -> R
         "--service-account-signing-key-file=accounts.key",
         "--enable-priority-and-fairness=false",
         "--profiling=false",
+        // Streamed lists need a newer etcd; left on, every watch from version 0 would fail.
+        "--feature-gates=WatchList=false",
     ]);
     Ok(command)
 }
