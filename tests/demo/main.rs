@@ -1,0 +1,159 @@
+//! `make demo`: a hub and two members, joined, guarded and detached with real kubectl.
+//! With `--stay` (`make sandbox`) it leaves the joined fleet running instead.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use fleet_tests::fixtures::{self, CREDENTIAL_TYPE, REGISTRY};
+use fleet_tests::{Cmd, ControlPlane, Output, crds, kinds, pod, programs, scratch};
+use serde_json::{Value, json};
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    heading("Start a hub and two members: real API servers on loopback");
+    let (hub, east, west) = tokio::try_join!(
+        ControlPlane::builder("hub").controller_manager().start(),
+        ControlPlane::builder("east").controller_manager().start(),
+        ControlPlane::builder("west").controller_manager().start(),
+    )?;
+    hub.install_crds(crds::KUBEVELA).await?;
+    let shell = Shell {
+        hub: &hub,
+        folder: scratch::folder("demo")?,
+    };
+    let by_certificate = west.certificate_user("operator", "system:masters")?;
+    shell.write("east.kubeconfig", &east.text()?)?;
+    shell.write("west.kubeconfig", &by_certificate.text()?)?;
+
+    heading("Install the webhook; with no kubelet here, it then runs as a plain process");
+    shell
+        .ok(&format!("fleet install --image {} --no-wait", pod::IMAGE))
+        .await?;
+    let webhook = hub.webhook().start().await?;
+
+    heading("Join one member by token and one by client certificate");
+    shell
+        .ok("fleet join east.kubeconfig --labels env=prod")
+        .await?;
+    shell
+        .ok("fleet join west.kubeconfig --alias staging")
+        .await?;
+    shell.ok("fleet list").await?;
+
+    if std::env::args().any(|argument| argument == "--stay") {
+        return stay(&shell, &webhook).await;
+    }
+    refusals(&shell, &east).await?;
+    mutation(&shell, &east).await?;
+
+    heading("Detach, now that nothing uses them");
+    shell.ok("delete application shop").await?;
+    shell.ok("fleet detach east west from-git").await?;
+    shell.ok("fleet list").await?;
+    heading("Done. The servers stop and their files are removed");
+    Ok(())
+}
+
+async fn refusals(shell: &Shell<'_>, member: &ControlPlane) -> Result<()> {
+    heading("Refused: a cluster named local, which is the hub");
+    shell.write_object("local.yaml", &fixtures::cluster_secret("local", member)?)?;
+    shell.refused("create -f local.yaml").await?;
+
+    heading("Refused: a token labelled as a client certificate");
+    let mut mislabelled = fixtures::cluster_secret("mislabelled", member)?;
+    mislabelled["metadata"]["labels"][CREDENTIAL_TYPE] = json!("X509Certificate");
+    shell.write_object("mislabelled.yaml", &mislabelled)?;
+    shell.refused("create -f mislabelled.yaml").await?;
+
+    heading("Refused: deleting a cluster that an Application uses");
+    shell.write_object(
+        "shop.yaml",
+        &fixtures::application("default", "shop", &["east"]),
+    )?;
+    shell.ok("create -f shop.yaml").await?;
+    shell
+        .refused(&format!("delete secret east -n {REGISTRY}"))
+        .await
+}
+
+async fn mutation(shell: &Shell<'_>, member: &ControlPlane) -> Result<()> {
+    heading("Completed: a Secret with only our label and a kubeconfig becomes a cluster");
+    let secret = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "from-git", "namespace": REGISTRY, "labels": {"kubectl-fleet.dev/cluster": "true"}},
+        "stringData": {"kubeconfig": member.text()?},
+    });
+    shell.write_object("from-git.yaml", &secret)?;
+    shell.ok("create -f from-git.yaml").await?;
+    shell
+        .ok(&format!("describe secret from-git -n {REGISTRY}"))
+        .await?;
+    let stored = shell
+        .hub
+        .get(kinds::SECRET, &format!("{REGISTRY}/from-git"))
+        .await?;
+    ensure!(
+        stored["data"]["endpoint"].is_string(),
+        "the webhook did not complete the Secret"
+    );
+    Ok(())
+}
+
+async fn stay(shell: &Shell<'_>, webhook: &pod::Pod) -> Result<()> {
+    let kubectl = programs::kubernetes("kubectl")?;
+    let tools = kubectl.parent().unwrap_or(&kubectl);
+    heading("The fleet is up until Ctrl-C. In another terminal:");
+    println!("export KUBECONFIG='{}'", shell.hub);
+    println!(
+        "export PATH='{}:{}':\"$PATH\"",
+        programs::built_folder()?.display(),
+        tools.display()
+    );
+    println!(
+        "\n# The members' kubeconfigs are in {}",
+        shell.folder.display()
+    );
+    println!("# The webhook logs to {}", webhook.log_file().display());
+    Ok(tokio::signal::ctrl_c().await?)
+}
+
+fn heading(text: &str) {
+    println!("\n# {text}");
+}
+
+/// Runs kubectl on the hub as someone at a terminal would see it.
+struct Shell<'a> {
+    hub: &'a ControlPlane,
+    folder: PathBuf,
+}
+
+impl Shell<'_> {
+    fn write(&self, name: &str, contents: &str) -> Result<()> {
+        Ok(fs::write(self.folder.join(name), contents)?)
+    }
+
+    fn write_object(&self, name: &str, object: &Value) -> Result<()> {
+        self.write(name, &serde_saphyr::to_string(object)?)
+    }
+
+    async fn ok(&self, words: &str) -> Result<()> {
+        show(self.kubectl(words).ok().await?);
+        Ok(())
+    }
+
+    async fn refused(&self, words: &str) -> Result<()> {
+        show(self.kubectl(words).fails("denied the request").await?);
+        Ok(())
+    }
+
+    fn kubectl(&self, words: &str) -> Cmd {
+        println!("$ kubectl {words}");
+        self.hub.kubectl(words).current_dir(&self.folder)
+    }
+}
+
+fn show(output: Output) {
+    print!("{}{}", output.stderr, output.stdout);
+}
