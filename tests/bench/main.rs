@@ -1,0 +1,79 @@
+//! `make bench`: our binaries and their peers, measured in one run on the sandbox.
+//!
+//! A section is a function from [`Bench`] to a [`Report`](report::Report), printed as Markdown. Each
+//! checks that the work was really done, and takes its samples and its peer's in turn.
+
+mod admission;
+mod bench;
+mod detach;
+mod growth;
+mod join;
+mod list;
+mod peers;
+mod probe;
+mod report;
+mod reviews;
+
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+
+use bench::Bench;
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Section {
+    /// Reviews a second, latency and memory, beside OPA and nginx
+    Reviews,
+    /// Creating a cluster Secret through the API server, beside OPA and a policy
+    Admission,
+    /// `list`, beside kubectl
+    List,
+    /// `join` of one cluster and of many, beside kubectl
+    Join,
+    /// `detach` of one cluster and of many, beside a list of the Applications
+    Detach,
+    /// `probe` with hung members
+    Probe,
+    /// The webhook's start-up and memory as Applications grow
+    Growth,
+}
+
+/// Measures kubectl-fleet and fleet-webhook beside their peers.
+#[derive(Parser)]
+struct Args {
+    /// The sections to run [default: all]
+    sections: Vec<Section>,
+    #[command(flatten)]
+    bench: Bench,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let Args {
+        mut sections,
+        bench,
+    } = Args::parse();
+    if sections.is_empty() {
+        sections = Section::value_variants().to_vec();
+    }
+    println!("{}", bench.conditions().await?);
+    for section in sections {
+        let started = Instant::now();
+        let report = match section {
+            Section::Reviews => reviews::run(&bench).await,
+            Section::Admission => admission::run(&bench).await,
+            Section::List => list::run(&bench).await,
+            Section::Join => join::run(&bench).await,
+            Section::Detach => detach::run(&bench).await,
+            Section::Probe => probe::run(&bench).await,
+            Section::Growth => growth::run(&bench).await,
+        };
+        print!(
+            "\n{}",
+            report.with_context(|| format!("measuring {section:?}"))?
+        );
+        eprintln!("{section:?} took {:.0?}", started.elapsed());
+    }
+    Ok(())
+}
