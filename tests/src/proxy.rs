@@ -21,6 +21,7 @@ pub struct Seen {
     pub method: Method,
     pub path: String,
     pub query: String,
+    pub headers: http::HeaderMap,
     pub body: bytes::Bytes,
 }
 

@@ -55,6 +55,7 @@ async fn answer(
         method: head.method.clone(),
         path: head.uri.path().into(),
         query: head.uri.query().unwrap_or_default().into(),
+        headers: head.headers.clone(),
         body: body.collect().await?.to_bytes(),
     };
     let (rule, is_last) = {
