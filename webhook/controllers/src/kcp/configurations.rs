@@ -1,0 +1,182 @@
+//! The four webhook configurations: rendering them, and keeping or removing them in a workspace.
+//!
+//! An annotation says which ClusterManager each belongs to. One of the same name that belongs to
+//! another, or to nobody, is never changed or removed.
+
+use anyhow::{Context as _, anyhow};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use fleet_core::client::{found, has_code};
+use fleet_core::keys;
+use fleet_core::template::Template;
+use futures::future::try_join_all;
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, PostParams, Preconditions};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+
+use super::inputs::Inputs;
+use super::outcome::Obstacle;
+use crate::frame::{FIELD_MANAGER, describe};
+
+const OWNER: &str = "kubectl-fleet.dev/cluster-manager";
+
+macro_rules! template {
+    ($file:literal) => {
+        Template::new(
+            $file,
+            include_str!(concat!("../../../templates/kcp/", $file)),
+        )
+    };
+}
+
+const TEMPLATES: [Template; 4] = [
+    template!("set-binding-validator.yaml"),
+    template!("cluster-mutator.yaml"),
+    template!("cluster-validator.yaml"),
+    template!("work-validator.yaml"),
+];
+
+pub fn kinds() -> [ApiResource; 2] {
+    [
+        ApiResource::erase::<ValidatingWebhookConfiguration>(&()),
+        ApiResource::erase::<MutatingWebhookConfiguration>(&()),
+    ]
+}
+
+pub fn render(inputs: &Inputs, legacy: bool) -> anyhow::Result<Vec<DynamicObject>> {
+    let values = json!({
+        "ca_bundle": BASE64_STANDARD.encode(inputs.ca.pem()),
+        "registration": inputs.registration.to_string(),
+        "work": inputs.work.to_string(),
+        "legacy": legacy,
+    });
+    let mut rendered = Vec::new();
+    for template in TEMPLATES {
+        rendered.extend(template.render(&values)?);
+    }
+    Ok(rendered)
+}
+
+/// Makes each configuration as `rendered`, going on past a failure.
+pub async fn apply(
+    workspace: &Client,
+    owner: &str,
+    rendered: Vec<DynamicObject>,
+) -> Result<(), Obstacle> {
+    let (mut foreign, mut failures) = (Vec::new(), Vec::new());
+    for wanted in rendered {
+        let name = wanted.name_any();
+        match apply_one(workspace, owner, wanted).await {
+            Ok(Standing::Ours) => {}
+            Ok(Standing::Foreign) => foreign.push(name),
+            Err(error) => failures.push(error.context(format!("cannot apply {name}"))),
+        }
+    }
+    if let Some(last) = failures.pop() {
+        let add =
+            |all: anyhow::Error, earlier: &anyhow::Error| all.context(describe(earlier.as_ref()));
+        return Err(failures.iter().rev().fold(last, add).into());
+    }
+    if !foreign.is_empty() {
+        return Err(Obstacle::Foreign(format!(
+            "someone else made {}; stop that writer, then delete each or annotate it {OWNER}={owner}",
+            foreign.join(", ")
+        )));
+    }
+    Ok(())
+}
+
+enum Standing {
+    Ours,
+    Foreign,
+}
+
+async fn apply_one(
+    workspace: &Client,
+    owner: &str,
+    wanted: DynamicObject,
+) -> anyhow::Result<Standing> {
+    let name = wanted.name_any();
+    let is_its_kind = |kind: &ApiResource| {
+        wanted
+            .types
+            .as_ref()
+            .is_some_and(|types| types.kind == kind.kind)
+    };
+    let kind = kinds()
+        .into_iter()
+        .find(is_its_kind)
+        .ok_or_else(|| anyhow!("it is not a webhook configuration"))?;
+    let api = Api::<DynamicObject>::all_with(workspace.clone(), &kind);
+    let params = PostParams {
+        field_manager: Some(FIELD_MANAGER.to_owned()),
+        dry_run: false,
+    };
+    let mut races = 0;
+    loop {
+        let present = found(api.get(&name).await)?;
+        if present
+            .as_ref()
+            .is_some_and(|present| !belongs_to(present, owner))
+        {
+            return Ok(Standing::Foreign);
+        }
+        // The whole body is replaced, since a selector that someone added is drift too.
+        let mut next = present.clone().unwrap_or_else(|| wanted.clone());
+        next.data = wanted.data.clone();
+        next.annotations_mut()
+            .insert(OWNER.to_owned(), owner.to_owned());
+        next.labels_mut()
+            .insert(keys::label::MANAGED_BY.to_owned(), keys::MANAGER.to_owned());
+        let written = match present {
+            Some(present) if present == next => return Ok(Standing::Ours),
+            Some(_) => api.replace(&name, &params, &next).await,
+            None => api.create(&params, &next).await,
+        };
+        match written {
+            Err(error) if has_code(&error, 409) && races < 3 => races += 1,
+            other => return Ok(other.map(|_| Standing::Ours)?),
+        }
+    }
+}
+
+/// Deletes every configuration that belongs to `owner`.
+pub async fn remove(workspace: &Client, owner: &str) -> anyhow::Result<()> {
+    for kind in kinds() {
+        let api = &Api::<DynamicObject>::all_with(workspace.clone(), &kind);
+        let all = api
+            .list(&ListParams::default())
+            .await
+            .with_context(|| format!("cannot list {}", kind.plural))?;
+        let ours = all
+            .items
+            .into_iter()
+            .filter(|present| belongs_to(present, owner));
+        try_join_all(ours.map(|present| async move {
+            let name = present.name_any();
+            let unchanged = Preconditions {
+                uid: present.uid(),
+                resource_version: present.resource_version(),
+            };
+            let deleted = api
+                .delete(&name, &DeleteParams::default().preconditions(unchanged))
+                .await;
+            found(deleted).with_context(|| format!("cannot delete {name}"))
+        }))
+        .await?;
+    }
+    Ok(())
+}
+
+fn belongs_to(configuration: &DynamicObject, owner: &str) -> bool {
+    match configuration.annotations().get(OWNER) {
+        Some(named) => named == owner,
+        // An edit may drop the annotation, but the server remembers who wrote the rest.
+        None => configuration
+            .managed_fields()
+            .iter()
+            .any(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER)),
+    }
+}

@@ -1,0 +1,65 @@
+//! What a pass can find, and the condition that says so.
+
+use crate::frame::{Condition, describe};
+
+/// It must not start with `Workspace`: kcp takes a workspace with such a False one out of service.
+pub const CONDITION: &str = "ClusterManagerApplied";
+
+/// Why the webhooks are not as they should be.
+#[derive(Debug, thiserror::Error)]
+pub enum Obstacle {
+    #[error("{0}")]
+    HubFailed(String),
+    #[error("{0}")]
+    HubDegraded(String),
+    #[error("{0}")]
+    Ca(String),
+    #[error("{0}")]
+    Service(String),
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("{0}")]
+    Foreign(String),
+    #[error("{0}")]
+    NoWorkspace(String),
+    /// A request failed.
+    #[error("{}", describe(.0.as_ref()))]
+    Failed(anyhow::Error),
+}
+
+impl From<anyhow::Error> for Obstacle {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl Obstacle {
+    fn reason(&self) -> &'static str {
+        match self {
+            Self::HubFailed(_) => "ClusterManagerApplyFailed",
+            Self::HubDegraded(_) => "ClusterManagerApplyDegraded",
+            Self::Ca(_) => "CABundleUnusable",
+            Self::Service(_) => "WebhookServiceUnusable",
+            Self::Unreachable(_) => "WebhookUnreachable",
+            Self::Foreign(_) => "WebhookConflict",
+            Self::NoWorkspace(_) => "WorkspaceNotFound",
+            Self::Failed(_) => "WebhookApplyFailed",
+        }
+    }
+
+    /// Whether it can end without any watch telling us.
+    pub fn needs_polling(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::NoWorkspace(_))
+    }
+}
+
+pub fn condition(outcome: &Result<(), Obstacle>) -> Condition {
+    match outcome {
+        Ok(()) => Condition::yes(
+            CONDITION,
+            CONDITION,
+            "The cluster manager is applied and its webhooks are in place",
+        ),
+        Err(obstacle) => Condition::no(CONDITION, obstacle.reason(), obstacle.to_string()),
+    }
+}

@@ -1,0 +1,297 @@
+//! One pass over a ClusterManager: leave the workspace it should not hold, then serve the one it should.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use futures::stream::{self, BoxStream, StreamExt};
+use kube::api::{ApiResource, DynamicObject};
+use kube::runtime::controller::Action;
+use kube::{Api, Resource, ResourceExt};
+
+use super::claims::Claims;
+use super::outcome::{self, CONDITION, Obstacle};
+use super::path::WorkspacePath;
+use super::settings::Config;
+use super::watches::Watches;
+use super::workspace::{Listing, Workspace};
+use super::{configurations, handshake, inputs, manager};
+use crate::frame::{
+    Backoff, Change, Condition, Context, Key, Readers, Reconciler, describe, is_conflict,
+    is_forbidden, jittered, lock,
+};
+
+const RESYNC: Duration = Duration::from_secs(300);
+/// For what no watch reports: a server that starts to answer, a right that is granted.
+const POLL: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+
+/// The topics of events.
+const WEBHOOKS: &str = "ApplyWebhooks";
+const STATUS: &str = "UpdateStatus";
+
+pub struct Pass<'a> {
+    context: &'a Context,
+    config: &'a Config,
+    resource: ApiResource,
+    managers: Api<DynamicObject>,
+    claims: Claims,
+    readers: Readers,
+    watches: Watches,
+    polls: Mutex<HashMap<Key, Backoff>>,
+}
+
+impl Reconciler for Pass<'_> {
+    async fn reconcile(&self, object: &DynamicObject) -> anyhow::Result<Action> {
+        if !self.claims.are_known() {
+            return Ok(Action::await_change());
+        }
+        let target = self.target(object).await;
+        let mut object = object.clone();
+        // `kubectl replace` drops our record, and may change the workspace in the same write.
+        let held = manager::held(&object).or_else(|| self.watches.followed(&Key::of(&object)));
+        if let Some(held) = held.filter(|held| Some(held) != target.as_ref()) {
+            self.leave(&object, &held).await?;
+        } else if target.is_some() && manager::health(&object).is_none() {
+            return Ok(Action::await_change());
+        }
+        let Some((path, health)) = target.zip(manager::health(&object)) else {
+            manager::hold(&self.managers, &object, None).await?;
+            return Ok(Action::await_change());
+        };
+        object = manager::hold(&self.managers, &object, Some(&path)).await?;
+        self.serve(&object, &path, health).await
+    }
+
+    fn forget(&self, key: &Key) {
+        self.readers.forget(key);
+        self.watches.stop(key);
+        lock(&self.polls).remove(key);
+    }
+}
+
+impl<'a> Pass<'a> {
+    /// Also gives the changes that call for a pass.
+    pub fn new(
+        context: &'a Context,
+        config: &'a Config,
+        resource: &ApiResource,
+    ) -> (Self, BoxStream<'static, Change>) {
+        let (watches, in_kcp) = Watches::new(context.clone());
+        let pass = Self {
+            context,
+            config,
+            resource: resource.clone(),
+            managers: context.api(resource, None),
+            claims: Claims::default(),
+            readers: Readers::default(),
+            watches,
+            polls: Mutex::default(),
+        };
+        let rivals = pass.claims.follow(context, pass.managers.clone());
+        let on_hub = pass.readers.wake(inputs::changes(context, config));
+        (pass, stream::select_all([rivals, on_hub, in_kcp]).boxed())
+    }
+
+    /// The workspace that it asks for and may have.
+    async fn target(&self, object: &DynamicObject) -> Option<WorkspacePath> {
+        let (reason, note) = match manager::wanted(object)? {
+            Ok(path) => match self.claims.rival(object, &path) {
+                None => return Some(path),
+                Some(_) if manager::health(object).is_none() => return None,
+                Some(rival) => (
+                    "WorkspaceClaimed",
+                    format!(
+                        "{path} belongs to ClusterManager {rival}; change the annotation on one of the two"
+                    ),
+                ),
+            },
+            Err(advice) => (
+                "InvalidWorkspace",
+                format!("the annotation {} is malformed; {advice}", manager::WANTS),
+            ),
+        };
+        self.warn(object, WEBHOOKS, reason, &note).await;
+        None
+    }
+
+    async fn serve(
+        &self,
+        object: &DynamicObject,
+        path: &WorkspacePath,
+        health: Result<(), Obstacle>,
+    ) -> anyhow::Result<Action> {
+        let key = Key::of(object);
+        let workspace = match self.config.kcp.open(path).await {
+            Ok(workspace) => workspace,
+            Err(error) => {
+                self.warn(
+                    object,
+                    WEBHOOKS,
+                    "KubeconfigUnusable",
+                    &describe(error.as_ref()),
+                )
+                .await;
+                return Err(error);
+            }
+        };
+        // The webhooks do not wait for the parent, which we may have no right to read.
+        let listing = workspace.listing().await;
+        let unknown = Listing::default();
+        let known = listing.as_ref().unwrap_or(&unknown);
+        self.watches.follow(&key, &workspace, known);
+        // kcp is emptying it, and would never finish if we put things back.
+        if known
+            .object()
+            .is_some_and(|entry| entry.metadata.deletion_timestamp.is_some())
+        {
+            return Ok(Action::requeue(RESYNC));
+        }
+
+        let outcome = match health {
+            Ok(()) => self.apply(object, &workspace).await,
+            unhealthy => unhealthy,
+        };
+        let condition = outcome::condition(&outcome);
+        let note = format!("{path}: {}", condition.message);
+        match outcome {
+            Ok(()) => self.tell(object, WEBHOOKS, condition.reason, &note).await,
+            Err(_) => self.warn(object, WEBHOOKS, condition.reason, &note).await,
+        }
+        let is_mirrored = match outcome {
+            Err(Obstacle::NoWorkspace(_)) => true,
+            _ => self.mirror(object, path, listing, Some(&condition)).await?,
+        };
+
+        let mut polls = lock(&self.polls);
+        match outcome {
+            Err(Obstacle::Failed(error)) => Err(error),
+            _ if !is_mirrored || outcome.as_ref().is_err_and(Obstacle::needs_polling) => Ok(
+                Action::requeue(polls.entry(key).or_insert(POLL).next_delay()),
+            ),
+            _ => {
+                polls.remove(&key);
+                Ok(Action::requeue(jittered(RESYNC, 0.1)))
+            }
+        }
+    }
+
+    async fn apply(&self, object: &DynamicObject, workspace: &Workspace) -> Result<(), Obstacle> {
+        let namespaces = manager::namespaces(object);
+        self.readers
+            .record(&Key::of(object), inputs::keys(self.config, &namespaces));
+        let inputs = inputs::read(&self.context.client, self.config, &namespaces).await?;
+        if !self.config.skip_check {
+            handshake::check(&inputs).await?;
+        }
+        let rendered = configurations::render(&inputs, self.config.legacy_paths)?;
+        match configurations::apply(&workspace.client, &object.name_any(), rendered).await {
+            Err(Obstacle::Failed(error)) if workspace.is_missing(&error).await => {
+                Err(Obstacle::NoWorkspace(format!(
+                    "there is no such workspace; create it, or correct the annotation {}",
+                    manager::WANTS
+                )))
+            }
+            other => other,
+        }
+    }
+
+    /// Sets or removes the condition on the workspace's object. `false` if kcp does not let us.
+    async fn mirror(
+        &self,
+        object: &DynamicObject,
+        path: &WorkspacePath,
+        listing: anyhow::Result<Listing>,
+        condition: Option<&Condition>,
+    ) -> anyhow::Result<bool> {
+        let written = async {
+            listing?
+                .edit(|conditions| match condition {
+                    Some(condition) => conditions.set(condition),
+                    None => conditions.remove(CONDITION),
+                })
+                .await
+        };
+        match written
+            .await
+            .with_context(|| format!("cannot update the status of {path}"))
+        {
+            Ok(false) => Ok(true),
+            Ok(true) => {
+                let state = match condition {
+                    Some(Condition { holds: true, .. }) => "True".to_owned(),
+                    Some(Condition { reason, .. }) => format!("False ({reason})"),
+                    None => "removed".to_owned(),
+                };
+                self.tell(
+                    object,
+                    STATUS,
+                    "UpdateWorkspaceStatus",
+                    &format!("{path}: {CONDITION} is {state}"),
+                )
+                .await;
+                Ok(true)
+            }
+            Err(error) if is_forbidden(error.as_ref()) => {
+                let note = format!(
+                    "{}. The webhooks do not depend on it; kcp must allow it both in the parent and in root's maximal permission policy",
+                    describe(error.as_ref())
+                );
+                self.warn(object, STATUS, "WorkspaceStatusForbidden", &note)
+                    .await;
+                Ok(false)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Removes all that is ours from `path`.
+    async fn leave(&self, object: &DynamicObject, path: &WorkspacePath) -> anyhow::Result<()> {
+        // From here on only the record makes us try again, so removing it does give up.
+        self.forget(&Key::of(object));
+        let cleaned = async {
+            let workspace = self.config.kcp.open(path).await?;
+            match configurations::remove(&workspace.client, &object.name_any()).await {
+                Err(error) if workspace.is_missing(&error).await => return Ok(()),
+                other => other?,
+            }
+            // With a rival ahead of us, the condition is the rival's.
+            if self.claims.rival(object, path).is_none() {
+                self.mirror(object, path, workspace.listing().await, None)
+                    .await?;
+            }
+            anyhow::Ok(())
+        };
+        let cleaned = cleaned
+            .await
+            .with_context(|| format!("cannot clean up {path}"));
+        match &cleaned {
+            Ok(()) => {}
+            Err(error) if is_conflict(error.as_ref()) => {}
+            Err(error) => {
+                let note = format!(
+                    "{}. To give up and leave the webhooks there, remove the finalizer {} and the annotation {}",
+                    describe(error.as_ref()),
+                    manager::FINALIZER,
+                    manager::HOLDS,
+                );
+                self.warn(object, WEBHOOKS, "CleanUpFailed", &note).await;
+            }
+        }
+        cleaned
+    }
+
+    async fn tell(&self, object: &DynamicObject, topic: &str, reason: &str, note: &str) {
+        self.context
+            .events
+            .normal(&object.object_ref(&self.resource), topic, reason, note)
+            .await;
+    }
+
+    async fn warn(&self, object: &DynamicObject, topic: &str, reason: &str, note: &str) {
+        self.context
+            .events
+            .warning(&object.object_ref(&self.resource), topic, reason, note)
+            .await;
+    }
+}

@@ -1,0 +1,198 @@
+//! Reaching a workspace, and the object that stands for it in its parent.
+
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context as _, bail};
+use fleet_core::Endpoint;
+use fleet_core::client::{self, Options, found};
+use fleet_core::login::{Access, Authorization};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::{Api, Client};
+
+use super::path::WorkspacePath;
+use crate::frame::{Conditions, is_forbidden, is_not_found};
+
+/// Short enough that a pass which meets a hung kcp still has the time to say so.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Group, kind and plural: today's, then that of older releases.
+const KINDS: [(&str, &str, &str); 2] = [
+    ("tenancy.kcp.io", "Workspace", "workspaces"),
+    ("tenancy.kcp.dev", "ClusterWorkspace", "clusterworkspaces"),
+];
+
+/// The way into kcp. The file is read for each pass, so a new credential needs no restart.
+pub struct Gateway {
+    kubeconfig: PathBuf,
+}
+
+impl Gateway {
+    pub fn new(kubeconfig: PathBuf) -> anyhow::Result<Self> {
+        let gateway = Self { kubeconfig };
+        gateway.access().context(
+            "set --kcp-kubeconfig, or in a Pod, put the file in Secret fleet-kcp as `kubeconfig`",
+        )?;
+        Ok(gateway)
+    }
+
+    fn access(&self) -> anyhow::Result<Access> {
+        let access = client::access_from(Some(&self.kubeconfig))?;
+        // The file usually comes from a Secret, and nothing stored on the hub is ever run.
+        if matches!(access.login.authorization, Some(Authorization::Exec(_))) {
+            bail!(
+                "the kubeconfig for kcp runs an exec plugin; give it a token or a client certificate"
+            );
+        }
+        Ok(access)
+    }
+
+    pub async fn open(&self, path: &WorkspacePath) -> anyhow::Result<Workspace> {
+        let signed_in = self
+            .kubeconfig
+            .metadata()
+            .and_then(|file| file.modified())
+            .ok();
+        let access = self.access()?;
+        Ok(Workspace {
+            client: connect(&access, path).await?,
+            path: path.clone(),
+            access,
+            signed_in,
+        })
+    }
+}
+
+async fn connect(access: &Access, path: &WorkspacePath) -> anyhow::Result<Client> {
+    let mut access = access.clone();
+    access.server.endpoint = address(&access.server.endpoint, path)?;
+    let options = Options {
+        request_timeout: Some(REQUEST_TIMEOUT),
+        ..Options::default()
+    };
+    Ok(client::connect(&access, &options).await?)
+}
+
+/// Whichever workspace `server` points at, the address of `path`.
+fn address(server: &Endpoint, path: &WorkspacePath) -> anyhow::Result<Endpoint> {
+    let prefix = match server.path().rsplit_once("/clusters/") {
+        Some((prefix, workspace)) if !workspace.contains('/') => prefix,
+        _ => server.path(),
+    };
+    Ok(server.with_path(&format!("{prefix}/clusters/{path}"))?)
+}
+
+pub struct Workspace {
+    pub path: WorkspacePath,
+    /// For what is inside it.
+    pub client: Client,
+    /// Changes when the kubeconfig does.
+    pub signed_in: Option<SystemTime>,
+    access: Access,
+}
+
+/// What a workspace's parent knows of it.
+#[derive(Default)]
+pub struct Listing {
+    /// Each kind of workspace object that the parent serves.
+    pub apis: Vec<Api<DynamicObject>>,
+    /// The object, and the API that it came from.
+    pub entry: Option<(Api<DynamicObject>, DynamicObject)>,
+}
+
+impl Listing {
+    pub fn object(&self) -> Option<&DynamicObject> {
+        self.entry.as_ref().map(|(_, object)| object)
+    }
+
+    /// Edits the object's conditions, if there is an object, and says whether that changed them.
+    pub async fn edit(&self, change: impl FnOnce(&mut Conditions)) -> anyhow::Result<bool> {
+        let Some((api, object)) = &self.entry else {
+            return Ok(false);
+        };
+        let mut conditions = Conditions::of(object);
+        change(&mut conditions);
+        Ok(found(conditions.write(api).await)?.unwrap_or(false))
+    }
+}
+
+impl Workspace {
+    pub async fn listing(&self) -> anyhow::Result<Listing> {
+        self.listing_of(&self.path).await
+    }
+
+    async fn listing_of(&self, path: &WorkspacePath) -> anyhow::Result<Listing> {
+        let mut listing = Listing::default();
+        let Some((parent, name)) = path.split() else {
+            return Ok(listing);
+        };
+        let client = connect(&self.access, &parent).await?;
+        let unreadable = || format!("cannot read the workspaces in {parent}");
+        for (group, kind, plural) in KINDS {
+            let resource = ApiResource::from_gvk_with_plural(
+                &GroupVersionKind::gvk(group, "v1alpha1", kind),
+                plural,
+            );
+            // Asking for the object at once would get 403, not 404, for a kind that is not served.
+            let served = found(client.list_api_group_resources(&resource.api_version).await)
+                .with_context(unreadable)?;
+            if !served
+                .is_some_and(|served| served.resources.iter().any(|served| served.name == plural))
+            {
+                continue;
+            }
+            let api = Api::all_with(client.clone(), &resource);
+            listing.apis.push(api.clone());
+            if let Some(object) = found(api.get(name).await).with_context(unreadable)? {
+                listing.entry = Some((api, object));
+                break;
+            }
+        }
+        Ok(listing)
+    }
+
+    /// Whether `refusal` came because the workspace does not exist.
+    ///
+    /// kcp answers 403 for that as for a lack of rights, so the nearest ancestor that answers decides.
+    pub async fn is_missing(&self, refusal: &anyhow::Error) -> bool {
+        let is_refusal =
+            |error: &anyhow::Error| is_forbidden(error.as_ref()) || is_not_found(error.as_ref());
+        if !is_refusal(refusal) {
+            return false;
+        }
+        let mut path = self.path.clone();
+        while let Some((parent, _)) = path.split() {
+            match self.listing_of(&path).await {
+                Ok(listing) if !listing.apis.is_empty() => return listing.entry.is_none(),
+                Err(error) if !is_refusal(&error) => return false,
+                _ => path = parent,
+            }
+        }
+        false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kubeconfig_may_point_at_any_workspace_or_at_none() {
+        for (server, prefix) in [
+            ("https://h:1", ""),
+            ("https://h:1/clusters/root", ""),
+            ("https://h:1/clusters/root:other/", ""),
+            ("https://h:1/kcp", "/kcp"),
+            (
+                "https://h:1/k8s/clusters/c-1/clusters/root",
+                "/k8s/clusters/c-1",
+            ),
+        ] {
+            let address = address(&server.parse().unwrap(), &"a:b".parse().unwrap()).unwrap();
+            assert_eq!(
+                address.to_string(),
+                format!("https://h:1{prefix}/clusters/root:a:b")
+            );
+        }
+    }
+}
