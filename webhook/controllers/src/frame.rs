@@ -35,7 +35,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use kube::api::{ApiResource, DynamicObject};
+use kube::api::{ApiResource, DynamicObject, PostParams};
 use kube::{Api, Client, Resource};
 
 pub use backoff::{Backoff, jittered};
@@ -52,6 +52,14 @@ use crate::Name;
 
 /// The field manager of everything that the controllers write.
 pub const FIELD_MANAGER: &str = "fleet-controllers";
+
+/// For a create or a replace under [`FIELD_MANAGER`].
+pub fn post_params() -> PostParams {
+    PostParams {
+        field_manager: Some(FIELD_MANAGER.to_owned()),
+        ..PostParams::default()
+    }
+}
 
 /// One of the jobs that `--controllers` chooses from.
 pub trait Controller: Send + Sync + 'static {
@@ -134,6 +142,23 @@ impl std::fmt::Display for Key {
             None => f.write_str(&self.name),
         }
     }
+}
+
+/// Parses a flag's duration, such as `90s` or `1h30m`, where zero would mean a busy loop.
+pub fn positive_duration(text: &str) -> Result<Duration, String> {
+    const LONGEST: Duration = Duration::from_hours(30 * 24);
+    match humantime::parse_duration(text) {
+        Ok(duration) if !duration.is_zero() && duration <= LONGEST => Ok(duration),
+        _ => Err("write a duration above zero and up to 30 days, such as 30s or 1h30m".to_owned()),
+    }
+}
+
+/// Parses a flag's limit on one call, which must end well within a pass.
+pub fn call_timeout(text: &str) -> Result<Duration, String> {
+    let timeout = positive_duration(text)
+        .ok()
+        .filter(|timeout| *timeout <= queue::PASS_TIMEOUT / 2);
+    timeout.ok_or_else(|| "write a duration above zero and up to a minute, such as 10s".to_owned())
 }
 
 /// Locks without regard to poisoning: a panic in a controller ends the process anyway.

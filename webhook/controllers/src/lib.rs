@@ -14,7 +14,13 @@
 //!
 //! [`frame`] has the parts that a controller is made of, and an example.
 
+mod capi;
 pub mod frame;
+mod gitops;
+mod inventory;
+mod kcp;
+mod kubeconfig_secret;
+mod verrazzano;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -28,6 +34,7 @@ use tracing::Instrument;
 
 use frame::leader::{self, Candidate};
 use frame::{Context, Controller, Metrics};
+pub use gitops::GitopsCluster;
 
 /// A controller that can be chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
@@ -36,6 +43,10 @@ pub enum Name {
     Gitops,
     /// Register Cluster API clusters with Verrazzano
     Verrazzano,
+    /// Put Open Cluster Management's webhooks into kcp workspaces
+    Kcp,
+    /// Keep a row for each cluster in PostgreSQL
+    Inventory,
 }
 
 impl std::fmt::Display for Name {
@@ -60,17 +71,38 @@ pub struct Args {
 
     #[command(flatten)]
     lease: leader::Timing,
+
+    #[command(flatten)]
+    gitops: gitops::Settings,
+
+    #[command(flatten)]
+    verrazzano: verrazzano::Settings,
+
+    #[command(flatten)]
+    kcp: kcp::Settings,
+
+    #[command(flatten)]
+    inventory: inventory::Settings,
 }
 
 fn build(
     name: Name,
-    _args: &Args,
-    _context: Context,
-    _registry: &mut Registry,
+    args: &Args,
+    context: Context,
+    registry: &mut Registry,
 ) -> anyhow::Result<Arc<dyn Controller>> {
     match name {
-        Name::Gitops => Err(anyhow!("it is not part of this build")),
-        Name::Verrazzano => Err(anyhow!("it is not part of this build")),
+        Name::Gitops => Ok(Arc::new(gitops::Gitops::new(&args.gitops, context)?)),
+        Name::Inventory => Ok(Arc::new(inventory::Inventory::new(
+            &args.inventory,
+            context,
+            registry,
+        )?)),
+        Name::Kcp => Ok(Arc::new(kcp::Kcp::new(&args.kcp, context)?)),
+        Name::Verrazzano => Ok(Arc::new(verrazzano::Verrazzano::new(
+            &args.verrazzano,
+            context,
+        ))),
     }
 }
 

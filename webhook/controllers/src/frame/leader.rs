@@ -8,19 +8,18 @@
 use std::time::Duration;
 
 use anyhow::ensure;
+use fleet_core::keys::SYSTEM_NAMESPACE;
 use futures::stream::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::api::PostParams;
 use kube::runtime::watcher::{self, watcher};
 use kube::{Api, Client};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::backoff::random;
-use super::{FIELD_MANAGER, describe, is_conflict};
+use super::{describe, is_conflict, post_params};
 
-const NAMESPACE: &str = "kubectl-fleet-system";
 const NAME: &str = "fleet-controllers";
 const LONGEST_DURATION: Duration = Duration::from_secs(3600);
 
@@ -81,7 +80,7 @@ impl Candidate {
         timing.check()?;
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.to_owned());
         Ok(Self {
-            leases: Api::namespaced(client, NAMESPACE),
+            leases: Api::namespaced(client, SYSTEM_NAMESPACE),
             identity: format!("{host}_{}_{:08x}", std::process::id(), random() as u32),
             timing,
             rival: None,
@@ -185,10 +184,7 @@ impl Candidate {
     }
 
     async fn store(&self, mut lease: Lease) -> kube::Result<Lease> {
-        let params = PostParams {
-            field_manager: Some(FIELD_MANAGER.to_owned()),
-            ..PostParams::default()
-        };
+        let params = post_params();
         if lease.metadata.resource_version.is_some() {
             return self.leases.replace(NAME, &params, &lease).await;
         }

@@ -22,7 +22,7 @@ use super::{Backoff, Change, Context, Key, describe, is_conflict, lock};
 
 /// Passes mostly wait on the network; this leaves room for many that wait on dead clusters.
 const CONCURRENT_PASSES: u16 = 256;
-const PASS_TIMEOUT: Duration = Duration::from_secs(120);
+pub(super) const PASS_TIMEOUT: Duration = Duration::from_secs(120);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_secs(1000));
 
 /// Brings about what one object asks for.

@@ -1,0 +1,45 @@
+//! Secrets that hold a kubeconfig, as Flux and Cluster API write them.
+//!
+//! They are watched by name alone and read when needed, so none is kept in memory. Whoever wrote
+//! one is not trusted: only inline data counts.
+
+use anyhow::Context as _;
+use fleet_core::client::{self, Options};
+use fleet_core::kubeconfig;
+use futures::stream::BoxStream;
+use k8s_openapi::api::core::v1::Secret;
+use kube::core::PartialObjectMeta;
+use kube::runtime::watcher::Config;
+use kube::{Api, Client, ResourceExt};
+
+use crate::frame::{Change, Context};
+
+/// In order of preference.
+const KEYS: [&str; 2] = ["value", "value.yaml"];
+
+/// The names of the hub's Secrets, as they change.
+pub fn changes(context: &Context) -> BoxStream<'static, Change> {
+    let secrets = Api::<PartialObjectMeta<Secret>>::all(context.client.clone());
+    context.changes(secrets, Config::default())
+}
+
+/// A client for the current context of the kubeconfig in `secret`.
+pub fn connect(secret: &Secret) -> anyhow::Result<Client> {
+    let name = secret.name_any();
+    let text = KEYS
+        .iter()
+        .filter_map(|key| value(secret, key))
+        .next()
+        .with_context(|| {
+            format!("Secret {name} has no kubeconfig; put one under the key value or value.yaml")
+        })?;
+    let unusable = || format!("the kubeconfig in Secret {name} is refused");
+    let connection = kubeconfig::stored(text).with_context(unusable)?;
+    client::for_connection(&connection, &Options::default()).with_context(unusable)
+}
+
+/// What `secret` has under `key`, unless that is blank.
+pub fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
+    let bytes = secret.data.as_ref()?.get(key)?.0.as_slice();
+    (!bytes.trim_ascii().is_empty()).then_some(bytes)
+}

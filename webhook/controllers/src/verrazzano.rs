@@ -1,0 +1,114 @@
+//! The `verrazzano` controller: registers Cluster API clusters with the Verrazzano on the hub.
+//!
+//! ```text
+//! Cluster ── we make ──▶ VerrazzanoManagedCluster ── Verrazzano makes ──▶ manifest Secret
+//!                        (and its CA Secret)                                   │
+//!                                        workload cluster ◀── we apply ────────┘
+//! ```
+//!
+//! The manifest holds a credential for the hub that lasts as long as the VerrazzanoManagedCluster.
+//! So that object records which Cluster it is for, is made only once the Cluster has our finalizer,
+//! and is gone before the finalizer is.
+
+mod admin_address;
+mod ca_secret;
+mod manifest;
+mod pass;
+mod registration;
+mod workload;
+
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::stream::{self, StreamExt};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Api;
+use kube::api::ApiResource;
+use kube::runtime::watcher::Config;
+
+use crate::frame::{Change, Context, Controller, call_timeout, positive_duration};
+use crate::{capi, kubeconfig_secret};
+use pass::Pass;
+use registration::Registry;
+
+/// Where Verrazzano keeps registrations on the hub.
+const NAMESPACE: &str = "verrazzano-mc";
+/// On what we make there: the Cluster that it is for, as `NAMESPACE/NAME`.
+const OWNER: &str = "kubectl-fleet.dev/capi-cluster";
+
+#[derive(Clone, clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "The verrazzano controller")]
+pub struct Settings {
+    /// The least time after which a workload cluster is looked at again
+    #[arg(long, env = "FLEET_VERRAZZANO_RESYNC", value_name = "DURATION")]
+    #[arg(default_value = "2m", value_parser = positive_duration)]
+    verrazzano_resync: Duration,
+
+    /// How long a workload cluster may take to answer, up to a minute
+    #[arg(long, env = "FLEET_VERRAZZANO_TIMEOUT", value_name = "DURATION")]
+    #[arg(default_value = "10s", value_parser = call_timeout)]
+    verrazzano_timeout: Duration,
+}
+
+pub struct Verrazzano {
+    context: Context,
+    settings: Settings,
+}
+
+impl Verrazzano {
+    pub fn new(settings: &Settings, context: Context) -> Self {
+        Self {
+            context,
+            settings: settings.clone(),
+        }
+    }
+
+    /// It runs without Verrazzano's CRD too, or a Cluster could never be deleted once that had gone.
+    async fn follow_verrazzano(&self, clusters: ApiResource) -> anyhow::Result<()> {
+        let work = |vmcs| self.reconcile(&clusters, vmcs);
+        self.context
+            .with_optional(&registration::MANAGED_CLUSTERS, work)
+            .await
+    }
+
+    async fn reconcile(
+        &self,
+        clusters: &ApiResource,
+        vmcs: Option<ApiResource>,
+    ) -> anyhow::Result<()> {
+        let context = &self.context;
+        let registry = vmcs.map(|resource| Registry {
+            api: context.api(&resource, Some(NAMESPACE)),
+            resource,
+        });
+        let vmcs = registry.as_ref().map(|registry| registry.api.clone());
+        let pass = Pass::new(context, &self.settings, clusters, registry);
+        let mut wakes = Vec::new();
+        if let Some(vmcs) = vmcs {
+            let config_maps = Api::<ConfigMap>::namespaced(context.client.clone(), NAMESPACE);
+            let address =
+                Config::default().fields(&format!("metadata.name={}", admin_address::CONFIG_MAP));
+            wakes.extend([
+                pass.secret_readers
+                    .wake(kubeconfig_secret::changes(context)),
+                pass.vmc_readers
+                    .wake(context.changes(vmcs, Config::default())),
+                context
+                    .changes(config_maps, address)
+                    .map(|_| Change::All)
+                    .boxed(),
+            ]);
+        }
+        context
+            .reconcile(clusters, stream::select_all(wakes).boxed(), &pass)
+            .await
+    }
+}
+
+impl Controller for Verrazzano {
+    fn run(&self) -> BoxFuture<'_, anyhow::Result<()>> {
+        let work = |clusters| self.follow_verrazzano(clusters);
+        Box::pin(self.context.while_served(&capi::CLUSTERS, work))
+    }
+}

@@ -1,0 +1,308 @@
+//! One pass over a Cluster: register it, keep the registration current, or unregister it.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use fleet_core::client::found;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{ApiResource, DeleteParams, DynamicObject};
+use kube::runtime::controller::Action;
+use kube::{Api, Resource, ResourceExt};
+
+use super::ca_secret::{self, CaSecret};
+use super::manifest::{self, Object};
+use super::registration::{self, Registration, Registry};
+use super::workload::{Versions, Workload};
+use super::{NAMESPACE, Settings, admin_address};
+use crate::frame::{
+    Context, Key, Readers, Reconciler, describe, finalizer, is_conflict, jittered, lock,
+};
+use crate::{capi, kubeconfig_secret};
+
+const FINALIZER: &str = "verrazzano.io/capi-cluster";
+/// Where Verrazzano's own registration of Clusters keeps its notes on Rancher.
+const STATUS_NAMESPACE: &str = "verrazzano-capi";
+const SHORT_WAIT: Duration = Duration::from_secs(2);
+const ACTION: &str = "Register";
+
+pub struct Pass<'a> {
+    context: &'a Context,
+    settings: &'a Settings,
+    clusters: &'a ApiResource,
+    /// `None` while the hub has no Verrazzano.
+    registry: Option<Registry>,
+    /// What was last applied to each workload cluster, so that it is not applied again.
+    applied: Mutex<HashMap<Key, (Revision, Versions)>>,
+    pub secret_readers: Readers,
+    pub vmc_readers: Readers,
+}
+
+/// The versions of the kubeconfig's Secret and of the manifest's.
+type Revision = [Option<String>; 2];
+
+/// Where a Cluster stands after a pass that did not fail.
+struct Progress {
+    reason: &'static str,
+    note: String,
+    again_after: Duration,
+}
+
+impl Reconciler for Pass<'_> {
+    async fn reconcile(&self, cluster: &DynamicObject) -> anyhow::Result<Action> {
+        if capi::is_paused(cluster) {
+            return Ok(Action::await_change());
+        }
+        self.record_reads(&Key::of(cluster));
+        let (outcome, failure) = match cluster.metadata.deletion_timestamp {
+            None => (self.register(cluster).await, "RegistrationFailed"),
+            Some(_) => (self.unregister(cluster).await, "UnregistrationFailed"),
+        };
+        let (events, about) = (&self.context.events, cluster.object_ref(self.clusters));
+        match outcome {
+            Ok(None) => Ok(Action::await_change()),
+            Ok(Some(Progress {
+                reason,
+                note,
+                again_after,
+            })) => {
+                events.normal(&about, ACTION, reason, &note).await;
+                Ok(Action::requeue(jittered(again_after, 0.5)))
+            }
+            Err(error) => {
+                if !is_conflict(error.as_ref()) {
+                    events
+                        .warning(&about, ACTION, failure, &describe(error.as_ref()))
+                        .await;
+                }
+                Err(error)
+            }
+        }
+    }
+
+    fn forget(&self, key: &Key) {
+        self.secret_readers.forget(key);
+        self.vmc_readers.forget(key);
+        lock(&self.applied).remove(key);
+    }
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(
+        context: &'a Context,
+        settings: &'a Settings,
+        clusters: &'a ApiResource,
+        registry: Option<Registry>,
+    ) -> Self {
+        Self {
+            context,
+            settings,
+            clusters,
+            registry,
+            applied: Mutex::default(),
+            secret_readers: Readers::default(),
+            vmc_readers: Readers::default(),
+        }
+    }
+
+    async fn register(&self, cluster: &DynamicObject) -> anyhow::Result<Option<Progress>> {
+        let is_up = capi::is_provisioned(cluster) && capi::is_control_plane_ready(cluster);
+        let Some(registry) = self.registry.as_ref().filter(|_| is_up) else {
+            return Ok(None);
+        };
+        let (key, resync) = (Key::of(cluster), self.settings.verrazzano_resync);
+        let kubeconfig = self.kubeconfig(&key).await?;
+        let mut workload = Workload::connect(&kubeconfig, self.settings.verrazzano_timeout)?;
+        if let Err(why) = workload.readiness().await? {
+            let note = format!("waiting for Verrazzano on the workload cluster: {why}");
+            return Ok(Some(Progress {
+                reason: "WaitingForVerrazzano",
+                note,
+                again_after: resync,
+            }));
+        }
+        let ca = workload.private_ca().await?;
+
+        admin_address::ensure(&self.context.client).await?;
+        finalizer::add(&self.api(cluster), cluster, FINALIZER)
+            .await
+            .context("cannot add the finalizer")?;
+        let registration = registry.find_or_create(&key).await?;
+        if registration.is_deleting() {
+            return Ok(Some(waiting_for(&registration, "it is being deleted")));
+        }
+        self.share_ca(registry, &registration, &key, ca).await?;
+        if let Err(why) = registration.readiness() {
+            return Ok(Some(waiting_for(&registration, &why)));
+        }
+
+        let (objects, manifest_version) = self.manifest(&registration).await?;
+        let revision = [kubeconfig.resource_version(), manifest_version];
+        let applied = lock(&self.applied)
+            .get(&key)
+            .filter(|(of, _)| *of == revision)
+            .cloned();
+        let versions = workload
+            .apply(&objects, &applied.unwrap_or_default().1)
+            .await?;
+        lock(&self.applied).insert(key, (revision, versions));
+        let note = format!(
+            "registered as VerrazzanoManagedCluster {}",
+            registration.name()
+        );
+        Ok(Some(Progress {
+            reason: "Registered",
+            note,
+            again_after: resync,
+        }))
+    }
+
+    /// Verrazzano refuses a VMC that names a missing Secret, hence the order in each case.
+    async fn share_ca(
+        &self,
+        registry: &Registry,
+        registration: &Registration,
+        cluster: &Key,
+        ca: Option<Vec<u8>>,
+    ) -> anyhow::Result<()> {
+        let secrets = self.secrets(NAMESPACE);
+        let secret = CaSecret::read(&secrets, registration, cluster).await?;
+        if let Some(ca) = ca {
+            secret.store(&ca, registry).await?;
+            return registry
+                .set_ca_secret(registration, Some(&secret.name))
+                .await;
+        }
+        if registration.ca_secret() == Some(&secret.name) && !secret.is_someone_elses() {
+            registry.set_ca_secret(registration, None).await?;
+        }
+        secret.remove().await
+    }
+
+    async fn unregister(&self, cluster: &DynamicObject) -> anyhow::Result<Option<Progress>> {
+        if !finalizer::is_on(cluster, FINALIZER) {
+            return Ok(None);
+        }
+        let key = Key::of(cluster);
+        if let Some(registry) = &self.registry
+            && let Some(registration) = registry.find(&key).await?
+        {
+            // The VMC goes last, since only through it can the rest be found again.
+            if !registration.is_deleting() {
+                self.clear_workload(cluster, &registration).await;
+                self.delete_status_secret(&registration).await?;
+                self.share_ca(registry, &registration, &key, None).await?;
+                registry.delete(&registration).await?;
+            }
+            return Ok(Some(waiting_for(&registration, "it is being deleted")));
+        }
+        finalizer::remove(&self.api(cluster), cluster, FINALIZER)
+            .await
+            .context("cannot remove the finalizer")?;
+        Ok(None)
+    }
+
+    /// The workload cluster is often gone by now, so a failure is told and holds nothing up.
+    async fn clear_workload(&self, cluster: &DynamicObject, registration: &Registration) {
+        let clear = async {
+            let kubeconfig = self.kubeconfig(&Key::of(cluster)).await?;
+            let (objects, _) = self.manifest(registration).await?;
+            Workload::connect(&kubeconfig, self.settings.verrazzano_timeout)?
+                .delete(&objects)
+                .await
+        };
+        if let Err(error) = clear.await {
+            let note = format!(
+                "Verrazzano's objects may remain on the workload cluster, but their credential for the hub is being revoked: {}",
+                describe(error.as_ref())
+            );
+            let about = cluster.object_ref(self.clusters);
+            self.context
+                .events
+                .warning(&about, "Unregister", "WorkloadNotCleared", &note)
+                .await;
+        }
+    }
+
+    async fn delete_status_secret(&self, registration: &Registration) -> anyhow::Result<()> {
+        let (secrets, name) = (
+            self.secrets(STATUS_NAMESPACE),
+            format!("{}-cluster-status", registration.name()),
+        );
+        let failed = || format!("cannot delete Secret {STATUS_NAMESPACE}/{name}");
+        // Without the namespace we have no right to delete there, even what does not exist.
+        if secrets
+            .get_metadata_opt(&name)
+            .await
+            .with_context(failed)?
+            .is_some()
+        {
+            found(secrets.delete(&name, &DeleteParams::default()).await).with_context(failed)?;
+        }
+        Ok(())
+    }
+
+    async fn kubeconfig(&self, cluster: &Key) -> anyhow::Result<Secret> {
+        let secrets = self.secrets(cluster.namespace.as_deref().unwrap_or_default());
+        let secret = secrets.get(&capi::kubeconfig_secret(&cluster.name)).await;
+        secret.context("cannot read the workload cluster's kubeconfig")
+    }
+
+    /// Its objects, and the version of its Secret.
+    async fn manifest(
+        &self,
+        registration: &Registration,
+    ) -> anyhow::Result<(Vec<Object>, Option<String>)> {
+        let name = registration::manifest_secret(&registration.name());
+        let secret = self
+            .secrets(NAMESPACE)
+            .get(&name)
+            .await
+            .context("cannot read the manifest")?;
+        anyhow::ensure!(
+            registration.owns(&secret),
+            "Secret {NAMESPACE}/{name} is left from another registration; delete it, and Verrazzano makes a new one"
+        );
+        let yaml = kubeconfig_secret::value(&secret, "yaml")
+            .with_context(|| format!("Secret {NAMESPACE}/{name} has no key yaml"))?;
+        let objects = manifest::parse(yaml)
+            .with_context(|| format!("the manifest in Secret {NAMESPACE}/{name} is bad"))?;
+        Ok((objects, secret.resource_version()))
+    }
+
+    fn record_reads(&self, cluster: &Key) {
+        let vmcs = registration::names(cluster);
+        let kubeconfig = Key {
+            name: capi::kubeconfig_secret(&cluster.name),
+            ..cluster.clone()
+        };
+        let secrets = vmcs
+            .iter()
+            .flat_map(|vmc| [registration::manifest_secret(vmc), ca_secret::name(vmc)]);
+        let on_hub = |name| Key::namespaced(NAMESPACE, name);
+        self.secret_readers
+            .record(cluster, secrets.map(on_hub).chain([kubeconfig]));
+        self.vmc_readers.record(cluster, vmcs.map(on_hub));
+    }
+
+    fn api(&self, cluster: &DynamicObject) -> Api<DynamicObject> {
+        self.context
+            .api(self.clusters, cluster.metadata.namespace.as_deref())
+    }
+
+    fn secrets(&self, namespace: &str) -> Api<Secret> {
+        Api::namespaced(self.context.client.clone(), namespace)
+    }
+}
+
+fn waiting_for(registration: &Registration, why: &str) -> Progress {
+    Progress {
+        reason: "WaitingForManagedCluster",
+        note: format!(
+            "waiting for VerrazzanoManagedCluster {}: {why}",
+            registration.name()
+        ),
+        again_after: SHORT_WAIT,
+    }
+}

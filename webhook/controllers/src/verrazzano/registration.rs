@@ -1,0 +1,240 @@
+//! The VerrazzanoManagedCluster (VMC) of a Cluster, and the names that follow from it.
+//!
+//! A VMC is named like its Cluster. If a Cluster in another namespace has that name already, it
+//! gets a suffix made from its own namespace and name. A VMC that is not marked with [`OWNER`] is
+//! never touched.
+
+use anyhow::{Context as _, bail};
+use aws_lc_rs::digest::{SHA256, digest};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+
+use super::{NAMESPACE, OWNER};
+use crate::frame::{Conditions, Crd, FIELD_MANAGER, Key, post_params};
+
+pub const MANAGED_CLUSTERS: Crd = Crd {
+    group: "clusters.verrazzano.io",
+    plural: "verrazzanomanagedclusters",
+    kind: "VerrazzanoManagedCluster",
+    versions: &["v1alpha1"],
+};
+
+/// With the value `verrazzano`, makes Verrazzano wait for a cluster id instead of registering the
+/// cluster with Rancher, and withhold `Ready` meanwhile. We leave Rancher to it, so never set this.
+const CREATED_BY: &str = "app.kubernetes.io/created-by";
+
+/// The hub's VMCs.
+pub struct Registry {
+    pub api: Api<DynamicObject>,
+    pub resource: ApiResource,
+}
+
+/// A VMC that is a given Cluster's own.
+pub struct Registration {
+    vmc: DynamicObject,
+}
+
+/// The names that the VMC of `cluster` can have, in order of preference.
+pub fn names(cluster: &Key) -> [String; 2] {
+    let hash = digest(&SHA256, cluster.to_string().as_bytes());
+    let suffix: String = hash
+        .as_ref()
+        .iter()
+        .take(4)
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
+    // Verrazzano puts the name in labels, which hold 63 characters.
+    let stem = cluster.name[..cluster.name.floor_char_boundary(54)].trim_end_matches(['-', '.']);
+    [cluster.name.clone(), format!("{stem}-{suffix}")]
+}
+
+pub fn manifest_secret(vmc: &str) -> String {
+    format!("verrazzano-cluster-{vmc}-manifest")
+}
+
+impl Registry {
+    pub async fn find(&self, cluster: &Key) -> anyhow::Result<Option<Registration>> {
+        for name in names(cluster) {
+            if let Some(vmc) = self.get(&name).await?
+                && is_for(&vmc, cluster)
+            {
+                return Ok(Some(Registration { vmc }));
+            }
+        }
+        Ok(None)
+    }
+
+    pub async fn find_or_create(&self, cluster: &Key) -> anyhow::Result<Registration> {
+        if let Some(registration) = self.find(cluster).await? {
+            return Ok(registration);
+        }
+        for name in names(cluster) {
+            match self.get(&name).await? {
+                None => return self.create(&name, cluster).await,
+                Some(vmc) if vmc.annotations().contains_key(OWNER) => {}
+                // It may well be this very cluster's, so a second one would fight it.
+                Some(_) => bail!(
+                    "VerrazzanoManagedCluster {NAMESPACE}/{name} was made by someone else; delete it, or hand it over with the annotation {OWNER}={cluster}"
+                ),
+            }
+        }
+        bail!(
+            "other Clusters have both {}; delete the VerrazzanoManagedCluster that is not needed",
+            names(cluster).join(" and ")
+        )
+    }
+
+    /// Sets or clears `spec.caSecret`, and no other field.
+    pub async fn set_ca_secret(
+        &self,
+        registration: &Registration,
+        secret: Option<&str>,
+    ) -> anyhow::Result<()> {
+        if registration.ca_secret() == secret {
+            return Ok(());
+        }
+        let name = registration.name();
+        let patch =
+            json!({"metadata": {"uid": registration.vmc.uid()}, "spec": {"caSecret": secret}});
+        let patched = self
+            .api
+            .patch(
+                &name,
+                &PatchParams::apply(FIELD_MANAGER),
+                &Patch::Merge(patch),
+            )
+            .await;
+        patched
+            .map(drop)
+            .with_context(|| format!("cannot update VerrazzanoManagedCluster {name}"))
+    }
+
+    /// The garbage collector then removes the account and the Secrets that Verrazzano made for it.
+    pub async fn delete(&self, registration: &Registration) -> anyhow::Result<()> {
+        let name = registration.name();
+        let params = DeleteParams::background().preconditions(exactly(&registration.vmc.metadata));
+        let deleted = fleet_core::client::found(self.api.delete(&name, &params).await);
+        deleted
+            .map(drop)
+            .with_context(|| format!("cannot delete VerrazzanoManagedCluster {name}"))
+    }
+
+    pub fn owner_reference(&self, registration: &Registration) -> OwnerReference {
+        OwnerReference {
+            api_version: self.resource.api_version.clone(),
+            kind: self.resource.kind.clone(),
+            name: registration.name(),
+            uid: registration.vmc.uid().unwrap_or_default(),
+            ..OwnerReference::default()
+        }
+    }
+
+    async fn get(&self, name: &str) -> anyhow::Result<Option<DynamicObject>> {
+        self.api
+            .get_opt(name)
+            .await
+            .with_context(|| format!("cannot read VerrazzanoManagedCluster {name}"))
+    }
+
+    async fn create(&self, name: &str, cluster: &Key) -> anyhow::Result<Registration> {
+        let spec = json!({"spec": {"description": format!("Cluster API cluster {cluster}")}});
+        let mut vmc = DynamicObject::new(name, &self.resource).data(spec);
+        vmc.annotations_mut()
+            .insert(OWNER.to_owned(), cluster.to_string());
+        let created = self.api.create(&post_params(), &vmc).await;
+        let vmc =
+            created.with_context(|| format!("cannot create VerrazzanoManagedCluster {name}"))?;
+        Ok(Registration { vmc })
+    }
+}
+
+impl Registration {
+    pub fn name(&self) -> String {
+        self.vmc.name_any()
+    }
+
+    pub fn ca_secret(&self) -> Option<&str> {
+        self.vmc.data["spec"]["caSecret"]
+            .as_str()
+            .filter(|name| !name.is_empty())
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.vmc.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Whether Verrazzano has done its part; if not, what it says of that.
+    pub fn readiness(&self) -> Result<(), String> {
+        match Conditions::of(&self.vmc).get("Ready") {
+            Some(ready) if ready["status"] == "True" => Ok(()),
+            Some(ready) => Err(ready["message"]
+                .as_str()
+                .unwrap_or("it is not Ready")
+                .to_owned()),
+            None if self.waits_for_rancher() => Ok(()),
+            None => Err("Verrazzano has not processed it yet".to_owned()),
+        }
+    }
+
+    /// One that was handed over can have the label, and then `Ready` may never come.
+    fn waits_for_rancher(&self) -> bool {
+        self.vmc
+            .labels()
+            .get(CREATED_BY)
+            .is_some_and(|creator| creator == "verrazzano")
+            && self.vmc.data["spec"]["managedClusterManifestSecret"].is_string()
+    }
+
+    /// Tells its objects from those left by an earlier VMC of the same name.
+    pub fn owns(&self, object: &impl ResourceExt) -> bool {
+        let uid = self.vmc.metadata.uid.as_ref();
+        object
+            .owner_references()
+            .iter()
+            .any(|owner| Some(&owner.uid) == uid)
+    }
+}
+
+pub fn is_for(object: &impl ResourceExt, cluster: &Key) -> bool {
+    object.annotations().get(OWNER) == Some(&cluster.to_string())
+}
+
+/// Keeps a deletion from hitting a newer object of the same name.
+pub fn exactly(object: &ObjectMeta) -> Preconditions {
+    Preconditions {
+        uid: object.uid.clone(),
+        resource_version: None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fleet_core::name::is_dns_subdomain;
+
+    use super::*;
+
+    #[test]
+    fn the_second_name_is_stable_and_differs_by_namespace() {
+        assert_eq!(
+            names(&Key::namespaced("a", "east")),
+            ["east", "east-7cee5d2a"]
+        );
+        assert_ne!(
+            names(&Key::namespaced("a", "east"))[1],
+            names(&Key::namespaced("b", "east"))[1]
+        );
+    }
+
+    #[test]
+    fn the_second_name_is_legal_and_fits_a_label_wherever_the_first_is_cut() {
+        for length in 50..60 {
+            let [_, name] = names(&Key::namespaced(
+                "a",
+                format!("{}.b-c.d", "a".repeat(length)),
+            ));
+            assert!(name.len() <= 63 && is_dns_subdomain(&name), "{name}");
+        }
+    }
+}
