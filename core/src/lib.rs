@@ -5,6 +5,7 @@
 
 pub mod certificate;
 pub mod client;
+pub mod complete;
 pub mod connection;
 pub mod credential;
 pub mod endpoint;
@@ -21,6 +22,7 @@ pub mod rules;
 pub mod secret;
 pub mod template;
 pub mod text;
+pub mod usage;
 pub mod version;
 pub mod yaml;
 

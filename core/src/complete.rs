@@ -1,0 +1,190 @@
+//! The mutation: completing a cluster Secret from what its author wrote.
+//!
+//! Every key is either the author's or derived, and the `derived-keys` annotation lists the derived
+//! ones. The author's are never touched, so GitOps tools see no drift. The derived ones are thrown
+//! away and worked out again on each write, so none outlives its source and a second pass changes
+//! nothing.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use crate::credential::CredentialType;
+use crate::keys::{annotation, data, label};
+use crate::labels::Labels;
+use crate::rules::{self, Refusal, Rule};
+use crate::secret::{Data, SecretView, data_for};
+use crate::{Policy, kubeconfig};
+
+const CREDENTIAL_KEYS: [&str; 4] = [data::TOKEN, data::CERTIFICATE, data::KEY, data::EXEC];
+
+/// The parts of a Secret that completion can change. Not `Debug`: it holds a credential.
+#[derive(Clone, PartialEq)]
+pub struct Completed {
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub data: Data,
+}
+
+impl Completed {
+    fn unchanged(secret: SecretView<'_>) -> Self {
+        Self {
+            labels: secret.labels.clone(),
+            annotations: secret.annotations.clone(),
+            data: secret.data.clone(),
+        }
+    }
+
+    pub fn view<'a>(&'a self, name: &'a str) -> SecretView<'a> {
+        SecretView {
+            name,
+            labels: &self.labels,
+            annotations: &self.annotations,
+            data: &self.data,
+        }
+    }
+
+    fn annotate(&mut self, key: &str, value: Option<String>) {
+        match value {
+            Some(value) => self.annotations.insert(key.to_owned(), value),
+            None => self.annotations.remove(key),
+        };
+    }
+}
+
+/// Whether admission sees this Secret. What any other says of itself has never been checked.
+pub fn is_guarded(secret: &SecretView<'_>) -> bool {
+    secret.is_cluster() || secret.asks_to_join()
+}
+
+/// What `new` should be stored as, when `requester` creates it or updates it from `old`.
+pub fn complete(
+    old: Option<SecretView<'_>>,
+    new: SecretView<'_>,
+    requester: &str,
+    policy: &Policy,
+    now: Timestamp,
+) -> Completed {
+    if !is_guarded(&new) {
+        return Completed::unchanged(new);
+    }
+    let old = old.filter(is_guarded);
+    let mut completed = derive(old, new);
+
+    // An edit that leaves the credential alone must pass, even on a Secret that completes to an invalid one.
+    let credential_untouched = old.is_some_and(|old| {
+        old.data == new.data
+            && old.label(label::CREDENTIAL_TYPE) == new.label(label::CREDENTIAL_TYPE)
+    });
+    if credential_untouched
+        && rules::secret_write(old, completed.view(new.name), policy, now).is_err()
+    {
+        completed = Completed::unchanged(new);
+    }
+
+    let creator = old.map_or(Some(requester), |old| {
+        old.annotation(annotation::CREATED_BY)
+    });
+    completed.annotate(annotation::CREATED_BY, creator.map(str::to_owned));
+    let expires = completed.view(new.name).credential_expires();
+    completed.annotate(
+        annotation::CREDENTIAL_EXPIRES,
+        expires.map(|at| at.to_string()),
+    );
+    completed
+}
+
+/// A Secret whose kubeconfig is unusable is refused for lacking keys. This names the real cause.
+pub fn blame_kubeconfig(secret: SecretView<'_>, refusal: Refusal) -> Refusal {
+    let incomplete = secret.value(data::ENDPOINT).is_none() || type_of(secret).is_none();
+    let source = source(secret).filter(|_| incomplete && refusal.rule == Rule::CredentialLabel);
+    let Some((key, Err(cause))) = source.map(|(key, text)| (key, kubeconfig::stored(text))) else {
+        return refusal;
+    };
+    let name = secret.name;
+    let message = format!(
+        "Secret \"{name}\" is not a valid cluster: the kubeconfig under the key {key} cannot be used: {cause}"
+    );
+    Refusal { message, ..refusal }
+}
+
+fn derive(old: Option<SecretView<'_>>, new: SecretView<'_>) -> Completed {
+    let connection = source(new).and_then(|(_, text)| kubeconfig::stored(text).ok());
+    let offered = connection.as_ref().map(data_for).unwrap_or_default();
+    let mut completed = Completed::unchanged(new);
+    let mut derived = BTreeSet::new();
+
+    // A listed key is ours only while it holds what we put there; once edited, it is the author's.
+    let is_ours = |key: &str| {
+        let value = new.data.get(key);
+        let as_we_left_it = old.is_some_and(|old| lists(old, key) && old.data.get(key) == value);
+        lists(new, key) && (as_we_left_it || offered.get(key) == value)
+    };
+    let own_credential = CREDENTIAL_KEYS
+        .iter()
+        .any(|key| new.value(key).is_some() && !is_ours(key));
+    // An author who swaps the kubeconfig for a credential cannot restate an unchanged server: a
+    // patch would not show it.
+    let adopts_server = source(new).is_none() && own_credential && is_ours(data::ENDPOINT);
+    for key in data::CONNECTION {
+        if is_ours(key) && (CREDENTIAL_KEYS.contains(&key) || !adopts_server) {
+            completed.data.remove(key);
+        }
+    }
+
+    for (key, value) in &offered {
+        let authored = completed.data.contains_key(key)
+            || own_credential && CREDENTIAL_KEYS.contains(&key.as_str())
+            || key == data::CA && completed.data.contains_key(data::LEGACY_CA);
+        if !authored {
+            completed.data.insert(key.clone(), value.clone());
+            derived.insert(key.as_str());
+        }
+    }
+
+    let key = label::CREDENTIAL_TYPE;
+    let (current, fitting) = (
+        new.label(key),
+        type_of(completed.view(new.name)).map(CredentialType::as_str),
+    );
+    let as_we_left_it = old.is_some_and(|old| lists(old, key) && old.label(key) == current);
+    let is_ours = current.is_none() || lists(new, key) && (as_we_left_it || current == fitting);
+    // With no credential left the label stays, so that the write is refused and not taken for a detach.
+    if is_ours && let Some(kind) = fitting.or(current) {
+        completed.labels.insert(key.to_owned(), kind.to_owned());
+        derived.insert(key);
+    }
+
+    let derived = Vec::from_iter(derived).join(",");
+    completed.annotate(
+        annotation::DERIVED_KEYS,
+        Some(derived).filter(|keys| !keys.is_empty()),
+    );
+    completed
+}
+
+/// The kubeconfig in the Secret, and its key.
+fn source(secret: SecretView<'_>) -> Option<(&'static str, &[u8])> {
+    data::KUBECONFIGS
+        .into_iter()
+        .find_map(|key| Some((key, secret.value(key)?)))
+}
+
+fn lists(secret: SecretView<'_>, key: &str) -> bool {
+    secret
+        .annotation(annotation::DERIVED_KEYS)
+        .is_some_and(|keys| keys.split(',').any(|listed| listed == key))
+}
+
+/// Half a key pair still gets its type, so that the refusal names the missing half.
+fn type_of(secret: SecretView<'_>) -> Option<CredentialType> {
+    let types = [
+        (data::TOKEN, CredentialType::ServiceAccountToken),
+        (data::CERTIFICATE, CredentialType::X509Certificate),
+        (data::KEY, CredentialType::X509Certificate),
+        (data::EXEC, CredentialType::Dynamic),
+    ];
+    types
+        .into_iter()
+        .find_map(|(key, kind)| secret.value(key).map(|_| kind))
+}

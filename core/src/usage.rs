@@ -1,0 +1,199 @@
+//! What uses a cluster.
+//!
+//! A [`Source`] is a kind of object that can name clusters. Reading one such object gives a
+//! [`Record`], which is all that is ever kept of it, and [`Usage`] turns records round to answer
+//! "who uses this cluster?". The plugin calls [`scan`]; the webhook keeps records from a watch.
+
+pub mod api;
+pub mod json;
+mod kubevela;
+mod source;
+mod tracker;
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use kube::Client;
+use serde::Serialize;
+
+use crate::policy::Policy;
+pub use kubevela::{Selector, topology_selectors};
+pub use source::{Collection, Record, Source};
+
+/// An object that names a cluster.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct User {
+    /// With its group, as in `Application.argoproj.io`, if a policy rule found it.
+    pub kind: Arc<str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<Box<str>>,
+    pub name: Box<str>,
+}
+
+impl fmt::Display for User {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
+            None => write!(f, "{} {}", self.kind, self.name),
+        }
+    }
+}
+
+/// Why nobody can say whether a cluster is in use.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot read {what}: {reason}")]
+pub struct UsageUnknown {
+    pub what: String,
+    pub reason: String,
+}
+
+impl UsageUnknown {
+    pub fn new(what: impl fmt::Display, reason: impl fmt::Display) -> Self {
+        Self {
+            what: what.to_string(),
+            reason: reason.to_string(),
+        }
+    }
+}
+
+/// The users of every cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Usage {
+    by_cluster: HashMap<Box<str>, BTreeSet<Arc<User>>>,
+}
+
+impl Usage {
+    /// Everything that names `cluster`, sorted, each once.
+    pub fn users_of(&self, cluster: &str) -> Vec<User> {
+        self.shared_users_of(cluster)
+            .map(|user| User::clone(user))
+            .collect()
+    }
+
+    /// [`Self::users_of`] without the copies.
+    pub fn shared_users_of(&self, cluster: &str) -> impl Iterator<Item = &Arc<User>> + use<'_> {
+        self.by_cluster.get(cluster).into_iter().flatten()
+    }
+
+    /// Fails if the record's object could not be read, since it might name any cluster.
+    pub fn add(&mut self, record: &Record) -> Result<(), UsageUnknown> {
+        let clusters = record
+            .clusters
+            .as_ref()
+            .map_err(|why| UsageUnknown::new(&record.user, why))?;
+        for cluster in clusters {
+            let user = Arc::clone(&record.user);
+            if let Some(users) = self.by_cluster.get_mut(cluster) {
+                users.insert(user);
+            } else {
+                self.by_cluster
+                    .insert(cluster.clone(), BTreeSet::from([user]));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn remove(&mut self, record: &Record) {
+        for cluster in record.clusters.iter().flatten() {
+            if let Some(users) = self.by_cluster.get_mut(cluster) {
+                users.remove(&record.user);
+                if users.is_empty() {
+                    self.by_cluster.remove(cluster);
+                }
+            }
+        }
+    }
+}
+
+impl FromIterator<Usage> for Usage {
+    fn from_iter<I: IntoIterator<Item = Usage>>(parts: I) -> Self {
+        let mut whole = Self::default();
+        for (cluster, mut users) in parts.into_iter().flat_map(|part| part.by_cluster) {
+            whole
+                .by_cluster
+                .entry(cluster)
+                .or_default()
+                .append(&mut users);
+        }
+        whole
+    }
+}
+
+/// Reads every source afresh. Whatever the hub acknowledged before the call is in the result.
+pub async fn scan(client: &Client, policy: &Policy) -> Result<Usage, UsageUnknown> {
+    let scans = Source::all(policy).into_iter().map(|source| async move {
+        match source.locate(client).await? {
+            Some(collection) => collection.scan(client).await,
+            None => Ok(Usage::default()),
+        }
+    });
+    Ok(try_join_all(scans).await?.into_iter().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn record(name: &str, clusters: &[&str]) -> Record {
+        Record {
+            user: Arc::new(User {
+                kind: "Application".into(),
+                namespace: Some("shop".into()),
+                name: name.into(),
+            }),
+            version: "1".into(),
+            clusters: Ok(clusters.iter().map(|&cluster| cluster.into()).collect()),
+        }
+    }
+
+    fn usage(records: &[Record]) -> Usage {
+        let mut usage = Usage::default();
+        records.iter().for_each(|record| usage.add(record).unwrap());
+        usage
+    }
+
+    fn users(usage: &Usage, cluster: &str) -> Vec<String> {
+        usage
+            .users_of(cluster)
+            .iter()
+            .map(User::to_string)
+            .collect()
+    }
+
+    #[test]
+    fn merged_users_are_sorted_and_listed_once() {
+        let parts = [
+            usage(&[record("web", &["a"])]),
+            usage(&[record("web", &["a"]), record("db", &["a", "b"])]),
+        ];
+        let whole: Usage = parts.into_iter().collect();
+        assert_eq!(
+            users(&whole, "a"),
+            ["Application shop/db", "Application shop/web"]
+        );
+        assert!(users(&whole, "c").is_empty());
+    }
+
+    #[test]
+    fn removing_a_record_frees_only_its_clusters() {
+        let mut usage = usage(&[record("web", &["a", "b"]), record("db", &["a"])]);
+        usage.remove(&record("web", &["a", "b"]));
+        assert_eq!(users(&usage, "a"), ["Application shop/db"]);
+        assert!(!usage.by_cluster.contains_key("b"));
+    }
+
+    #[test]
+    fn an_unreadable_object_makes_usage_unknown() {
+        let broken = Record {
+            clusters: Err("it is cut short".into()),
+            ..record("web", &[])
+        };
+        let unknown = Usage::default().add(&broken).unwrap_err();
+        assert_eq!(
+            unknown.to_string(),
+            "cannot read Application shop/web: it is cut short"
+        );
+    }
+}

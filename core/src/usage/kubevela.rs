@@ -1,0 +1,224 @@
+//! Where KubeVela's Applications, Policies and Workflows name clusters.
+//!
+//! `clusterConnections` is left out because it is history that is never pruned, and label
+//! selectors because they count once status shows a placement.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::json::Node;
+use crate::keys::LOCAL;
+
+/// Labels that a cluster must all have. An empty selector matches every cluster.
+pub type Selector = BTreeMap<String, String>;
+
+/// The label selectors of an Application's inline topology policies, leaving out those that a
+/// `clusters` list overrides.
+pub fn topology_selectors(application: &Value) -> Vec<Selector> {
+    let policies = application["spec"]["policies"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    policies
+        .filter(|policy| policy["type"] == "topology" && policy["properties"]["clusters"].is_null())
+        .filter_map(|policy| {
+            serde_json::from_value(policy["properties"]["clusterLabelSelector"].clone()).ok()
+        })
+        .collect()
+}
+
+/// The cluster names found so far in one object.
+#[derive(Default)]
+pub(super) struct Names(BTreeSet<Box<str>>);
+
+impl Names {
+    pub fn insert(&mut self, name: &str) {
+        // An empty name means the hub, which cannot be detached.
+        if !name.is_empty() && name != LOCAL && !self.0.contains(name) {
+            self.0.insert(name.into());
+        }
+    }
+
+    pub fn finish(self) -> Box<[Box<str>]> {
+        self.0.into_iter().collect()
+    }
+
+    /// Adds the strings at `path`, in which `*` stands for every item of a list.
+    pub fn find(&mut self, node: Node<'_>, path: &[&str]) {
+        match path {
+            [] => self.insert(&node.text().unwrap_or_default()),
+            ["*", rest @ ..] => node
+                .items()
+                .into_iter()
+                .for_each(|item| self.find(item, rest)),
+            [key, rest @ ..] => self.find(node.get(key), rest),
+        }
+    }
+
+    pub fn application(&mut self, application: Node<'_>) {
+        let [spec, status] = application.fields(["spec", "status"]);
+
+        let [components, policies, workflow] = spec.fields(["components", "policies", "workflow"]);
+        for component in components.items() {
+            if let (Some("ref-objects"), properties) = typed(component).as_parts() {
+                self.find(properties, &["objects", "*", "cluster"]);
+            }
+        }
+        policies
+            .items()
+            .into_iter()
+            .for_each(|policy| self.policy(policy));
+        self.workflow(workflow);
+
+        let [policies, applied, services] =
+            status.fields(["policy", "appliedResources", "services"]);
+        self.find(applied, &["*", "cluster"]);
+        self.find(services, &["*", "cluster"]);
+        for policy in policies.items() {
+            if let (Some("env-binding"), _) = typed(policy).as_parts() {
+                self.find(
+                    policy,
+                    &["status", "envs", "*", "placements", "*", "cluster"],
+                );
+            }
+        }
+    }
+
+    /// A Policy object, or the same fields inline in an Application.
+    pub fn policy(&mut self, policy: Node<'_>) {
+        match typed(policy).as_parts() {
+            (Some("topology"), properties) => self.find(properties, &["clusters", "*"]),
+            (Some("env-binding"), properties) => {
+                self.find(
+                    properties,
+                    &["envs", "*", "placement", "clusterSelector", "name"],
+                );
+            }
+            _ => {}
+        }
+    }
+
+    /// A Workflow object, or the same fields inline in an Application.
+    pub fn workflow(&mut self, workflow: Node<'_>) {
+        for step in workflow.get("steps").items() {
+            self.step(step);
+            step.get("subSteps")
+                .items()
+                .into_iter()
+                .for_each(|step| self.step(step));
+        }
+    }
+
+    fn step(&mut self, step: Node<'_>) {
+        let step = typed(step);
+        let path: &[&str] = match step.kind.as_deref().unwrap_or_default() {
+            "apply-component" | "apply-object" | "apply-deployment" | "read-object"
+            | "export2config" | "export2secret" => &["cluster"],
+            "deploy2runtime" => &["clusters", "*"],
+            "share-cloud-resource" => &["placements", "*", "cluster"],
+            _ => return,
+        };
+        self.find(step.properties, path);
+    }
+}
+
+/// KubeVela's shape for a component, policy or step: the type says what the properties mean.
+struct Typed<'a> {
+    kind: Option<std::borrow::Cow<'a, str>>,
+    properties: Node<'a>,
+}
+
+impl<'a> Typed<'a> {
+    fn as_parts(&self) -> (Option<&str>, Node<'a>) {
+        (self.kind.as_deref(), self.properties)
+    }
+}
+
+fn typed(node: Node<'_>) -> Typed<'_> {
+    let [kind, properties] = node.fields(["type", "properties"]);
+    Typed {
+        kind: kind.text(),
+        properties,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn named_by(application: &Value) -> Vec<String> {
+        let mut names = Names::default();
+        names.application(Node::parse(application.to_string().as_bytes()).unwrap());
+        names.finish().into_iter().map(String::from).collect()
+    }
+
+    fn policy(kind: &str, properties: Value) -> Value {
+        json!({"spec": {"policies": [{"type": "override"}, {"type": kind, "properties": properties}]}})
+    }
+
+    fn step(kind: &str, properties: Value) -> Value {
+        json!({"spec": {"workflow": {"steps": [{"type": kind, "properties": properties}]}}})
+    }
+
+    #[test]
+    fn every_place_that_targets_a_cluster_counts() {
+        let placed = json!({"type": "env-binding", "status": {"envs": [{"placements": [{"cluster": "c1"}]}]}});
+        let nested = json!({"type": "step-group", "subSteps": [{"type": "read-object", "properties": {"cluster": "c1"}}]});
+        for application in [
+            json!({"status": {"policy": [{"type": "env-binding"}, placed]}}),
+            json!({"status": {"appliedResources": [{"cluster": "c1"}, {"cluster": "c1"}, {}]}}),
+            json!({"status": {"services": [{"cluster": "c1"}]}}),
+            policy("topology", json!({"clusters": ["c1", "local", ""]})),
+            policy(
+                "env-binding",
+                json!({"envs": [{"placement": {"clusterSelector": {"name": "c1"}}}]}),
+            ),
+            step("apply-component", json!({"cluster": "c1"})),
+            step("export2secret", json!({"cluster": "c1"})),
+            step("deploy2runtime", json!({"clusters": ["c1"]})),
+            step(
+                "share-cloud-resource",
+                json!({"placements": [{"cluster": "c1"}]}),
+            ),
+            json!({"spec": {"workflow": {"steps": [nested]}}}),
+            json!({"spec": {"components": [{"type": "ref-objects", "properties": {"objects": [{"cluster": "c1"}]}}]}}),
+        ] {
+            assert_eq!(named_by(&application), ["c1"], "{application}");
+        }
+    }
+
+    #[test]
+    fn history_selectors_and_look_alikes_do_not_count() {
+        let history = json!({"type": "env-binding", "status": {"clusterConnections": [{"clusterName": "c1"}]}});
+        for application in [
+            json!({"status": {"policy": [history]}}),
+            policy("topology", json!({"clusterLabelSelector": {"name": "c1"}})),
+            policy("override", json!({"clusters": ["c1"]})),
+            policy("topology", json!({"clusters": [7, null, {}]})),
+            step("notification", json!({"cluster": "c1"})),
+            json!({"spec": {"components": [{"type": "redis", "properties": {"objects": [{"cluster": "c1"}]}}]}}),
+            json!({"spec": "nonsense", "status": []}),
+        ] {
+            assert!(named_by(&application).is_empty(), "{application}");
+        }
+    }
+
+    #[test]
+    fn a_clusters_list_overrides_the_selector_beside_it() {
+        let selectors = |properties| topology_selectors(&policy("topology", properties));
+        let prod = Selector::from([("env".into(), "prod".into())]);
+        assert_eq!(
+            selectors(json!({"clusterLabelSelector": {"env": "prod"}})),
+            [prod]
+        );
+        assert_eq!(
+            selectors(json!({"clusterLabelSelector": {}})),
+            [Selector::new()]
+        );
+        assert!(selectors(json!({"clusters": [], "clusterLabelSelector": {}})).is_empty());
+        assert!(selectors(json!({})).is_empty());
+    }
+}
