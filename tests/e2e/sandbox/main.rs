@@ -3,6 +3,7 @@
 mod clean_up;
 mod control_plane;
 mod download;
+mod pod;
 mod proxy;
 
 use anyhow::Result;
