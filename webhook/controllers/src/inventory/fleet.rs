@@ -1,0 +1,269 @@
+//! The hub as the watches last saw it, and what follows from that for one cluster.
+//!
+//! It may lag, which is harmless for a row that the next event rewrites. For deleting, it yields
+//! only a [`Suspicion`].
+
+use std::collections::{HashMap, HashSet};
+
+use fleet_core::member::Member;
+use kube::api::ApiResource;
+
+use super::row::{self, Cluster, Info, Row};
+
+/// The objects of one kind, by the name of their cluster.
+#[derive(Default)]
+pub enum Source<T> {
+    /// No list has come through whole, so an absence means nothing.
+    #[default]
+    Unknown,
+    /// Their CRD is missing.
+    Unserved,
+    Listed(HashMap<String, T>),
+}
+
+pub enum Update<T> {
+    All(Source<T>),
+    One(String, Option<T>),
+}
+
+#[derive(Default)]
+pub struct Fleet {
+    clusters: Source<Cluster>,
+    /// `None` is one that cannot be decoded.
+    infos: Source<Option<Info>>,
+    addons: Source<()>,
+    secrets: Source<Member>,
+    /// Clusters whose search add-on was seen to go, which their label may not show yet.
+    lost_addon: HashSet<String>,
+    pub addon_resource: Option<ApiResource>,
+    pub registry: String,
+}
+
+/// A reason to think that a cluster's rows are stale.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Suspicion {
+    /// It has no Secret in `registry` and no ManagedCluster, if the hub serves those.
+    Gone { registry: String, hub_has_ocm: bool },
+    /// Its ManagedCluster has no search add-on.
+    Uncollected {
+        addons: ApiResource,
+        seen_to_go: bool,
+    },
+}
+
+impl<T: PartialEq> Source<T> {
+    fn get(&self, name: &str) -> Option<&T> {
+        match self {
+            Self::Listed(objects) => objects.get(name),
+            Self::Unknown | Self::Unserved => None,
+        }
+    }
+
+    fn names(&self) -> impl Iterator<Item = &String> {
+        let objects = match self {
+            Self::Listed(objects) => Some(objects),
+            Self::Unknown | Self::Unserved => None,
+        };
+        objects.into_iter().flat_map(HashMap::keys)
+    }
+
+    fn is_known(&self) -> bool {
+        !matches!(self, Self::Unknown)
+    }
+
+    fn is_listed(&self) -> bool {
+        matches!(self, Self::Listed(_))
+    }
+
+    fn lacks(&self, name: &str) -> bool {
+        self.is_known() && self.get(name).is_none()
+    }
+
+    /// Whether anything may have changed.
+    fn apply(&mut self, update: Update<T>) -> bool {
+        match (update, self) {
+            (Update::All(source), this) => {
+                *this = source;
+                this.is_known()
+            }
+            (Update::One(name, None), Self::Listed(objects)) => objects.remove(&name).is_some(),
+            (Update::One(name, Some(object)), Self::Listed(objects)) => {
+                let differs = objects.get(&name) != Some(&object);
+                objects.insert(name, object);
+                differs
+            }
+            (Update::One(..), _) => false,
+        }
+    }
+}
+
+impl Fleet {
+    pub fn update_clusters(&mut self, update: Update<Cluster>) -> bool {
+        match &update {
+            Update::One(_, Some(_)) => {}
+            Update::One(name, None) => drop(self.lost_addon.remove(name)),
+            Update::All(clusters) => self.lost_addon.retain(|name| clusters.get(name).is_some()),
+        }
+        self.clusters.apply(update)
+    }
+
+    pub fn update_infos(&mut self, update: Update<Option<Info>>) -> bool {
+        self.infos.apply(update)
+    }
+
+    pub fn update_secrets(&mut self, update: Update<Member>) -> bool {
+        self.secrets.apply(update)
+    }
+
+    pub fn update_addons(&mut self, update: Update<()>) -> bool {
+        let touched: Vec<String> = match &update {
+            Update::One(name, _) => vec![name.clone()],
+            Update::All(_) => self
+                .addons
+                .names()
+                .cloned()
+                .chain(self.lost_addon.drain())
+                .collect(),
+        };
+        let changed = self.addons.apply(update);
+        for name in touched {
+            if self.addons.is_listed()
+                && self.addons.lacks(&name)
+                && self.clusters.get(&name).is_some()
+            {
+                self.lost_addon.insert(name);
+            } else {
+                self.lost_addon.remove(&name);
+            }
+        }
+        changed
+    }
+
+    pub fn is_wholly_known(&self) -> bool {
+        self.clusters.is_known()
+            && self.infos.is_known()
+            && self.addons.is_known()
+            && self.secrets.is_known()
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.clusters
+            .names()
+            .chain(self.secrets.names())
+            .cloned()
+            .collect()
+    }
+
+    /// The row that `name` should have. `None` if it should have none, or if that cannot be told.
+    pub fn row(&self, name: &str, stored: Option<&Row>) -> Option<Row> {
+        let Some(cluster) = self.clusters.get(name) else {
+            // A ManagedCluster wins over a Secret, also while it cannot be seen.
+            let is_secrets =
+                self.clusters.is_known() || stored.is_none_or(row::is_joined_by_secret);
+            return self
+                .secrets
+                .get(name)
+                .filter(|_| is_secrets)
+                .map(row::of_member);
+        };
+        let info = match self.infos.get(name) {
+            Some(Some(info)) => info.keys(),
+            None if self.infos.is_known() => Row::new(),
+            Some(None) | None => Info::keys_in(stored),
+        };
+        cluster.row(name, info)
+    }
+
+    pub fn suspicion(&self, name: &str) -> Option<Suspicion> {
+        let Some(cluster) = self.clusters.get(name) else {
+            return (self.clusters.is_known() && self.secrets.lacks(name)).then(|| {
+                Suspicion::Gone {
+                    registry: self.registry.clone(),
+                    hub_has_ocm: self.clusters.is_listed(),
+                }
+            });
+        };
+        let seen_to_go = self.lost_addon.contains(name);
+        let is_uncollected = self.addons.is_listed()
+            && self.addons.lacks(name)
+            && (seen_to_go || !row::claims_search(cluster.labels()))
+            && !row::is_hub(cluster.labels());
+        let addons = self
+            .addon_resource
+            .as_ref()
+            .filter(|_| is_uncollected)?
+            .clone();
+        Some(Suspicion::Uncollected { addons, seen_to_go })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn listed<T>(object: Option<T>) -> Update<T> {
+        Update::All(Source::Listed(
+            object
+                .map(|object| ("east".to_owned(), object))
+                .into_iter()
+                .collect(),
+        ))
+    }
+
+    fn labelled_fleet() -> Fleet {
+        let labels =
+            json!({"feature.open-cluster-management.io/addon-search-collector": "unhealthy"});
+        let object = serde_json::from_value(json!({"metadata": {"labels": labels}})).unwrap();
+        let mut fleet = Fleet {
+            addon_resource: Some(fleet_core::resources::named("g", "v", "K", "ks")),
+            ..Fleet::default()
+        };
+        fleet.update_clusters(listed(Some(Cluster::read(object))));
+        fleet
+    }
+
+    #[test]
+    fn no_cluster_is_thought_gone_until_both_kinds_are_known() {
+        let mut fleet = Fleet::default();
+        fleet.update_secrets(listed(None));
+        assert_eq!(fleet.suspicion("east"), None);
+        fleet.update_clusters(listed(None));
+        assert!(fleet.suspicion("east").is_some());
+        fleet.update_secrets(Update::All(Source::Unknown));
+        assert_eq!(fleet.suspicion("east"), None);
+    }
+
+    #[test]
+    fn the_label_protects_a_cluster_until_its_add_on_is_seen_to_go() {
+        let mut fleet = labelled_fleet();
+        fleet.update_addons(listed(None));
+        assert_eq!(fleet.suspicion("east"), None);
+        fleet.update_addons(listed(Some(())));
+        for _relist in 0..2 {
+            fleet.update_addons(listed(None));
+            assert!(fleet.suspicion("east").is_some());
+        }
+    }
+
+    #[test]
+    fn add_ons_that_went_with_their_crd_were_not_seen_to_go() {
+        let mut fleet = labelled_fleet();
+        fleet.update_addons(listed(Some(())));
+        fleet.update_addons(Update::One("east".into(), None));
+        fleet.update_addons(Update::All(Source::Unserved));
+        fleet.update_addons(listed(None));
+        assert_eq!(fleet.suspicion("east"), None);
+    }
+
+    #[test]
+    fn nothing_is_remembered_of_a_cluster_that_is_gone() {
+        let mut fleet = labelled_fleet();
+        fleet.update_addons(listed(Some(())));
+        fleet.update_addons(Update::One("east".into(), None));
+        fleet.update_addons(Update::One("other".into(), None));
+        fleet.update_clusters(Update::One("east".into(), None));
+        assert!(fleet.lost_addon.is_empty());
+    }
+}

@@ -1,0 +1,182 @@
+//! Deleting stale rows. Other writers' rows cannot be rebuilt from the hub, so the order matters:
+//!
+//! 1. Open a snapshot of the database, and see what the suspected clusters have in it.
+//! 2. Ask the hub about each of them afresh, for a [`Verdict`].
+//! 3. Delete within that snapshot.
+//!
+//! Hence a row goes only if it was there before the hub said that it is stale. One written later,
+//! as by a cluster that has joined again, is not in the snapshot, and one changed later fails the
+//! transaction. This holds however long the process stalls, and whether or not it still leads.
+
+use std::time::Duration;
+
+use futures::stream::{self, StreamExt};
+use sqlx::{Connection, PgConnection};
+use tokio::time::{Instant, timeout};
+
+use super::Term;
+use super::backlog::Cause;
+use super::database::{Failure, release};
+use super::row::UID_PREFIX;
+use super::verdict::{Holdings, Judge, Verdict};
+use crate::frame::{describe, lock};
+
+const BATCH: usize = 100;
+const QUESTIONS_AT_ONCE: usize = 8;
+/// One cluster may have millions of rows.
+const TIMEOUT: Duration = Duration::from_secs(330);
+const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ;
+    SET LOCAL lock_timeout = '500ms'; SET LOCAL statement_timeout = '300s';
+    SET LOCAL idle_in_transaction_session_timeout = '60s'";
+
+const HOLDINGS: &str = "
+    SELECT name,
+        own.uid IS NOT NULL,
+        coalesce(own.data ->> 'joinedBy' = 'Secret', false),
+        EXISTS (SELECT FROM search.resources WHERE cluster = name AND uid <> $1 || name)
+            OR EXISTS (SELECT FROM search.edges WHERE cluster = name),
+        EXISTS (SELECT FROM search.resources
+                WHERE cluster = name AND uid <> $1 || name AND data ? '_hubClusterResource')
+    FROM unnest($2::text[]) AS name LEFT JOIN search.resources AS own ON own.uid = $1 || name";
+
+const DELETE_RESOURCES: &str =
+    "DELETE FROM search.resources WHERE cluster = ANY($2) AND uid <> $1 || cluster";
+const DELETE_EDGES: &str = "DELETE FROM search.edges WHERE cluster = ANY($1)";
+const DELETE_ROWS: &str =
+    "DELETE FROM search.resources WHERE uid IN (SELECT $1 || unnest($2::text[]))";
+
+/// What came of a batch.
+#[derive(Default)]
+struct Harvest {
+    /// Clusters whose own row went.
+    removed: Vec<String>,
+    /// Clusters whose resources and edges went.
+    purged: Vec<String>,
+    /// Clusters about which the hub could not be asked.
+    undecided: Vec<String>,
+    rows: u64,
+}
+
+impl Term<'_> {
+    pub(super) async fn reap(&self) {
+        let mut retry = self.outage_retry.clone();
+        loop {
+            let names = self.purges.take(BATCH).await;
+            let started = Instant::now();
+            let outcome = self.reap_batch(&names).await;
+            let succeeded = outcome
+                .as_ref()
+                .is_ok_and(|harvest| harvest.undecided.is_empty());
+            self.context.record_pass(succeeded, started.elapsed());
+            match outcome {
+                Ok(harvest) => {
+                    retry.reset();
+                    self.metrics.rows_deleted.inc_by(harvest.rows);
+                    for cluster in &harvest.purged {
+                        tracing::info!(cluster, "purged the cluster's resources and edges");
+                    }
+                    // If one has joined again, the writer may have found its old row right.
+                    self.writes.add(harvest.removed, Cause::Change);
+                    self.purges.finish(&names, &harvest.undecided);
+                }
+                Err(Failure::Refused(error)) => {
+                    if let [cluster] = names.as_slice() {
+                        tracing::warn!(
+                            cluster,
+                            error,
+                            "cannot delete the cluster's rows; will retry"
+                        );
+                    }
+                    self.purges.finish(&names, &names);
+                }
+                Err(outage) => {
+                    self.purges.add(names.clone(), Cause::Sweep);
+                    self.purges.finish(&names, &[]);
+                    self.sit_out("purge", outage, &mut retry).await;
+                }
+            }
+        }
+    }
+
+    async fn reap_batch(&self, names: &[String]) -> Result<Harvest, Failure> {
+        let mut connection = self.database.connection().await?;
+        let outcome = timeout(TIMEOUT, self.delete_stale(&mut connection, names)).await;
+        release(connection, outcome)
+    }
+
+    async fn delete_stale(
+        &self,
+        connection: &mut PgConnection,
+        names: &[String],
+    ) -> sqlx::Result<Harvest> {
+        let mut snapshot = connection.begin_with(BEGIN).await?;
+        let holdings = sqlx::query_as(HOLDINGS).bind(UID_PREFIX).bind(names);
+        let holdings = holdings.fetch_all(&mut *snapshot).await?;
+        let mut harvest = self.decide(holdings).await;
+        let Harvest {
+            removed,
+            purged,
+            rows,
+            ..
+        } = &mut harvest;
+
+        let mut deletes = Vec::new();
+        if !purged.is_empty() {
+            deletes.push(
+                sqlx::query(DELETE_RESOURCES)
+                    .bind(UID_PREFIX)
+                    .bind(&*purged),
+            );
+            deletes.push(sqlx::query(DELETE_EDGES).bind(&*purged));
+        }
+        if !removed.is_empty() {
+            deletes.push(sqlx::query(DELETE_ROWS).bind(UID_PREFIX).bind(&*removed));
+        }
+        for delete in deletes {
+            *rows += delete.execute(&mut *snapshot).await?.rows_affected();
+        }
+        snapshot.commit().await?;
+        Ok(harvest)
+    }
+
+    async fn decide(&self, holdings: Vec<(String, bool, bool, bool, bool)>) -> Harvest {
+        let judge = &Judge::new(self.context);
+        let mut verdicts = stream::iter(holdings)
+            .map(
+                |(name, has_row, joined_by_secret, has_others, is_hub)| async move {
+                    let holdings = Holdings {
+                        has_row,
+                        joined_by_secret,
+                        has_others,
+                        is_hub,
+                    };
+                    let suspicion = lock(&self.fleet).suspicion(&name);
+                    let verdict = match suspicion {
+                        Some(suspicion) => judge.verdict(&name, suspicion, holdings).await,
+                        None => Ok(Verdict::default()),
+                    };
+                    (name, verdict)
+                },
+            )
+            .buffer_unordered(QUESTIONS_AT_ONCE);
+        let mut harvest = Harvest::default();
+        while let Some((cluster, verdict)) = verdicts.next().await {
+            match verdict {
+                Ok(Verdict { remove_row, purge }) => {
+                    harvest.removed.extend(remove_row.then(|| cluster.clone()));
+                    harvest.purged.extend(purge.then_some(cluster));
+                }
+                Err(error) => {
+                    let error = describe(error.as_ref());
+                    tracing::warn!(
+                        cluster,
+                        error,
+                        "cannot tell whether the cluster's rows are stale; keeping them"
+                    );
+                    harvest.undecided.push(cluster);
+                }
+            }
+        }
+        harvest
+    }
+}

@@ -1,0 +1,161 @@
+//! Asking the hub whether a suspicion holds.
+//!
+//! Each question is a consistent read of one name, so it is neither stale nor partial, and any
+//! failure leaves the rows alone. It is put as a list, because there a 404 can only mean that the
+//! kind is not served. Objects that went with their CRD are no evidence against a cluster's data.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use fleet_core::name::{is_dns_label, is_dns_subdomain};
+use fleet_core::{keys, resources};
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::{ApiResource, ListParams, ObjectMeta};
+use tokio::time::{Instant, timeout_at};
+
+use super::fleet::Suspicion;
+use super::row::{self, SEARCH_ADDON};
+use super::watches::{ADDONS, CLUSTERS};
+use crate::frame::{Context, Crd, is_not_found};
+
+/// For all the questions of a batch, during which a snapshot of the database is held.
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// What Stolostron and this project call the hub.
+const HUB_NAMES: [&str; 2] = ["local-cluster", keys::LOCAL];
+
+/// What the database holds of a cluster.
+#[derive(Clone, Copy)]
+pub struct Holdings {
+    pub has_row: bool,
+    pub joined_by_secret: bool,
+    /// Whether it has other writers' resources or edges.
+    pub has_others: bool,
+    /// Whether any of those is marked as the hub's own.
+    pub is_hub: bool,
+}
+
+#[derive(Default)]
+pub struct Verdict {
+    /// The cluster's own row is to go.
+    pub remove_row: bool,
+    /// Other writers' resources and edges are to go.
+    pub purge: bool,
+}
+
+pub struct Judge<'a> {
+    context: &'a Context,
+    deadline: Instant,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(context: &'a Context) -> Self {
+        Self {
+            context,
+            deadline: Instant::now() + TIMEOUT,
+        }
+    }
+
+    pub async fn verdict(
+        &self,
+        name: &str,
+        suspicion: Suspicion,
+        holdings: Holdings,
+    ) -> Result<Verdict> {
+        let may_purge = holdings.has_others && !holdings.is_hub && !HUB_NAMES.contains(&name);
+        match suspicion {
+            Suspicion::Gone {
+                registry,
+                hub_has_ocm,
+            } => {
+                // Without OCM, only a row that a Secret left shows that the cluster was ours.
+                let may_purge = may_purge && (hub_has_ocm || holdings.joined_by_secret);
+                if !(holdings.has_row || may_purge) || self.has_secret(&registry, name).await? {
+                    return Ok(Verdict::default());
+                }
+                let purge = match self.cluster(name).await {
+                    Ok(Some(_)) => return Ok(Verdict::default()),
+                    Ok(None) => may_purge && self.stands(&CLUSTERS).await?,
+                    Err(error) if is_not_found(error.as_ref()) => {
+                        may_purge && holdings.joined_by_secret && !hub_has_ocm
+                    }
+                    Err(error) => return Err(error),
+                };
+                Ok(Verdict {
+                    remove_row: holdings.has_row,
+                    purge,
+                })
+            }
+            Suspicion::Uncollected { addons, seen_to_go } => Ok(Verdict {
+                remove_row: false,
+                purge: may_purge && self.is_uncollected(name, &addons, seen_to_go).await?,
+            }),
+        }
+    }
+
+    async fn is_uncollected(
+        &self,
+        name: &str,
+        addons: &ApiResource,
+        seen_to_go: bool,
+    ) -> Result<bool> {
+        let Some(cluster) = self.cluster(name).await? else {
+            return Ok(false);
+        };
+        let labels = cluster.labels.unwrap_or_default();
+        if row::is_hub(&labels) || (row::claims_search(&labels) && !seen_to_go) {
+            return Ok(false);
+        }
+        let has_addon = is_dns_label(name)
+            && self
+                .find(addons, Some(name), named(SEARCH_ADDON))
+                .await?
+                .is_some();
+        Ok(!has_addon && self.stands(&ADDONS).await?)
+    }
+
+    async fn cluster(&self, name: &str) -> Result<Option<ObjectMeta>> {
+        // Other writers can put any text in the database, and no object can have such a name.
+        if !is_dns_subdomain(name) {
+            return Ok(None);
+        }
+        self.find(&resources::managed_cluster(), None, named(name))
+            .await
+    }
+
+    async fn has_secret(&self, registry: &str, name: &str) -> Result<bool> {
+        let secrets = ApiResource::erase::<Secret>(&());
+        let params = named(name).labels(keys::label::CREDENTIAL_TYPE);
+        Ok(is_dns_subdomain(name) && self.find(&secrets, Some(registry), params).await?.is_some())
+    }
+
+    /// Whether the CRD exists and is not being deleted. Ask after its object was found missing.
+    async fn stands(&self, crd: &Crd) -> Result<bool> {
+        let definitions = ApiResource::erase::<CustomResourceDefinition>(&());
+        let found = self.find(&definitions, None, named(&crd.name())).await?;
+        Ok(found.is_some_and(|definition| definition.deletion_timestamp.is_none()))
+    }
+
+    async fn find(
+        &self,
+        resource: &ApiResource,
+        namespace: Option<&str>,
+        params: ListParams,
+    ) -> Result<Option<ObjectMeta>> {
+        let api = self.context.api(resource, namespace);
+        let answer = timeout_at(self.deadline, api.list_metadata(&params)).await;
+        let list = answer.context("the hub did not answer in time")??;
+        let is_whole = list.metadata.resource_version.is_some()
+            && list.metadata.continue_.is_none_or(|token| token.is_empty());
+        ensure!(
+            is_whole,
+            "the hub's list of {} is incomplete",
+            resource.plural
+        );
+        Ok(list.items.into_iter().next().map(|object| object.metadata))
+    }
+}
+
+fn named(name: &str) -> ListParams {
+    ListParams::default().fields(&format!("metadata.name={name}"))
+}

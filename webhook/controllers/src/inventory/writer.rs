@@ -1,0 +1,122 @@
+//! Making clusters' rows right, a batch at a time.
+//!
+//! A row is compared with what the database holds, not with what was last written, so that one
+//! which somebody changed or removed is mended and one that is right is not even locked.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use serde_json::Value;
+use sqlx::types::Json;
+use sqlx::{Connection, PgConnection};
+use tokio::time::{Instant, timeout};
+
+use super::Term;
+use super::backlog::Cause;
+use super::database::{Failure, release};
+use super::row::{Row, UID_PREFIX};
+use crate::frame::lock;
+
+const BATCH: usize = 500;
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// A row that another writer holds is put off rather than waited for.
+const BEGIN: &str = "BEGIN; SET LOCAL lock_timeout = '500ms'; SET LOCAL statement_timeout = '20s';
+    SET LOCAL idle_in_transaction_session_timeout = '30s'";
+
+const READ: &str = "
+    SELECT name, cluster IS NOT DISTINCT FROM name, coalesce(data::text, '')
+    FROM unnest($2::text[]) AS name JOIN search.resources ON uid = $1 || name";
+
+const UPSERT: &str = "
+    INSERT INTO search.resources (uid, cluster, data)
+    SELECT $1 || name, name, data FROM unnest($2::text[], $3::jsonb[]) AS wanted (name, data)
+    ON CONFLICT (uid) DO UPDATE SET cluster = excluded.cluster, data = excluded.data";
+
+impl Term<'_> {
+    pub(super) async fn write(&self) {
+        let mut retry = self.outage_retry.clone();
+        loop {
+            let names = self.writes.take(BATCH).await;
+            let started = Instant::now();
+            let outcome = self.write_batch(&names).await;
+            self.context.record_pass(outcome.is_ok(), started.elapsed());
+            match outcome {
+                Ok(()) => {
+                    retry.reset();
+                    self.hand_on(&names);
+                    self.writes.finish(&names, &[]);
+                }
+                Err(Failure::Refused(error)) => {
+                    if let [cluster] = names.as_slice() {
+                        tracing::warn!(
+                            cluster,
+                            error,
+                            "cannot write the cluster's row; will retry"
+                        );
+                    }
+                    self.hand_on(&names);
+                    self.writes.finish(&names, &names);
+                }
+                Err(outage) => {
+                    self.writes.close();
+                    self.sit_out("write", outage, &mut retry).await;
+                    self.sweep_wanted.notify_one();
+                }
+            }
+        }
+    }
+
+    /// Only after the write, or it could put back a row that the reaper has just deleted.
+    fn hand_on(&self, names: &[String]) {
+        let fleet = lock(&self.fleet);
+        let suspects = names.iter().filter(|name| fleet.suspicion(name).is_some());
+        self.purges.add(suspects.cloned(), Cause::Change);
+    }
+
+    async fn write_batch(&self, names: &[String]) -> Result<(), Failure> {
+        let mut connection = self.database.connection().await?;
+        let outcome = timeout(TIMEOUT, self.upsert(&mut connection, names)).await;
+        self.metrics
+            .rows_written
+            .inc_by(release(connection, outcome)?);
+        Ok(())
+    }
+
+    async fn upsert(&self, connection: &mut PgConnection, names: &[String]) -> sqlx::Result<u64> {
+        let mut transaction = connection.begin_with(BEGIN).await?;
+        let stored = sqlx::query_as(READ).bind(UID_PREFIX).bind(names);
+        let (names, rows) = self.differing(names, stored.fetch_all(&mut *transaction).await?);
+        if !names.is_empty() {
+            let upsert = sqlx::query(UPSERT).bind(UID_PREFIX).bind(&names).bind(rows);
+            upsert.execute(&mut *transaction).await?;
+        }
+        transaction.commit().await?;
+        Ok(names.len() as u64)
+    }
+
+    fn differing(
+        &self,
+        names: &[String],
+        stored: Vec<(String, bool, String)>,
+    ) -> (Vec<String>, Vec<Json<Row>>) {
+        // Whatever cannot be read as a row is simply wrong.
+        let stored: HashMap<String, (bool, Row)> = stored
+            .into_iter()
+            .filter_map(
+                |(name, is_in_place, data)| match serde_json::from_str(&data) {
+                    Ok(Value::Object(row)) => Some((name, (is_in_place, row))),
+                    _ => None,
+                },
+            )
+            .collect();
+        let fleet = lock(&self.fleet);
+        let wanted = |name: &String| {
+            let stored = stored.get(name);
+            let row = fleet.row(name, stored.map(|(_, row)| row))?;
+            let is_right =
+                stored.is_some_and(|(is_in_place, stored)| *is_in_place && *stored == row);
+            (!is_right).then(|| (name.clone(), Json(row)))
+        };
+        names.iter().filter_map(wanted).unzip()
+    }
+}
