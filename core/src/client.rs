@@ -114,6 +114,19 @@ fn build(
     Ok(kube::Client::new(service, "default"))
 }
 
+/// A client that puts `prefix` before every path, on the connections and login of `client`.
+pub fn under_path(client: &kube::Client, prefix: String) -> kube::Client {
+    let client = client.clone();
+    let service = tower::service_fn(move |mut request: http::Request<kube::client::Body>| {
+        let (client, path) = (client.clone(), format!("{prefix}{}", request.uri()));
+        async move {
+            *request.uri_mut() = path.parse()?;
+            Ok::<_, tower::BoxError>(client.send(request).await?)
+        }
+    });
+    kube::Client::new(service, "default")
+}
+
 /// The status in the API server's refusal, if that is what `error` is.
 pub fn status(error: &kube::Error) -> Option<&kube::core::Status> {
     match error {

@@ -41,7 +41,9 @@ pub mod annotation {
     pub const CREDENTIAL_EXPIRES: &str = "kubectl-fleet.dev/credential-expires";
     pub const DERIVED_KEYS: &str = "kubectl-fleet.dev/derived-keys";
     pub const FORCE_DETACH_UNTIL: &str = "kubectl-fleet.dev/force-detach-until";
-    /// On the new Secret of a rename, until the old one is gone.
+    /// On a Secret that `join --via-gateway` stores only to prove it: the name that is joining.
+    pub const TRIAL_FOR: &str = "kubectl-fleet.dev/trial-for";
+    /// `NAME/UID` of the Secret that a rename copied. While that one exists, the rename is half done.
     pub const RENAMED_FROM: &str = "kubectl-fleet.dev/renamed-from";
     /// Holds a copy of the credential, so it is never printed or carried over.
     pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";

@@ -1,1 +1,46 @@
-//! A kubectl plugin that joins member clusters to a hub and detaches them.
+//! `kubectl fleet`: joins member clusters to a hub and detaches them, from the operator's machine.
+
+mod account;
+mod batch;
+mod cli;
+mod commands;
+mod complete;
+mod condition;
+mod deadline;
+mod exit;
+mod flags;
+mod hub;
+mod identity;
+mod join;
+mod manifests;
+mod member_kubeconfig;
+mod namespace;
+mod object;
+mod output;
+mod ui;
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::Parser;
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    let args: Vec<_> = std::env::args_os().collect();
+    let command = async {
+        match complete::requested(&args) {
+            Some(words) => complete::run(words).await,
+            None => cli::Cli::parse_from(&args).run().await,
+        }
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .context("cannot start");
+    exit::code(runtime.and_then(|runtime| {
+        let outcome = runtime.block_on(command);
+        // A name look-up that hangs must not outlast its timeout.
+        runtime.shutdown_background();
+        outcome
+    }))
+}

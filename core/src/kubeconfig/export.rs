@@ -1,14 +1,10 @@
 //! Writing kubeconfigs. What comes out of here holds credentials in the clear.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::entries::{MEMBER_EXTENSION, MemberExtension};
-use crate::{
-    Server, Trust,
-    login::{Authorization, ExecPlugin, Login},
-};
+use crate::{Credential, Server, Trust};
 
 /// A kubeconfig under construction.
 #[derive(Default)]
@@ -19,9 +15,15 @@ pub struct Export {
 }
 
 impl Export {
-    pub fn add_user(&mut self, name: &str, login: &Login) {
-        self.users
-            .push(json!({"name": name, "user": user_fields(login)}));
+    pub fn add_user(&mut self, name: &str, credential: &Credential) {
+        let user = match credential {
+            Credential::Token(token) => json!({"token": token.expose()}),
+            Credential::Certificate(pair) => json!({
+                "client-certificate-data": BASE64_STANDARD.encode(pair.certificate_pem()),
+                "client-key-data": BASE64_STANDARD.encode(pair.expose_key_pem()),
+            }),
+        };
+        self.users.push(json!({"name": name, "user": user}));
     }
 
     /// Adds a cluster entry and a context, both called `name`.
@@ -73,38 +75,4 @@ pub(super) fn cluster_fields(server: &Server) -> Value {
         cluster["proxy-url"] = json!(proxy.expose());
     }
     cluster
-}
-
-/// The login's own credentials. Impersonation is left out.
-fn user_fields(login: &Login) -> Value {
-    let mut user = match &login.authorization {
-        None | Some(Authorization::Provider { token: None, .. }) => json!({}),
-        Some(
-            Authorization::Token(token)
-            | Authorization::Provider {
-                token: Some(token), ..
-            },
-        ) => json!({"token": token.expose()}),
-        Some(Authorization::TokenFile { path, .. }) => json!({"tokenFile": path.to_string_lossy()}),
-        Some(Authorization::Basic { username, password }) => {
-            json!({"username": username, "password": password.expose_secret()})
-        }
-        Some(Authorization::Exec(plugin)) => json!({"exec": exec_fields(plugin)}),
-    };
-    if let Some(pair) = &login.key_pair {
-        user["client-certificate-data"] = json!(BASE64_STANDARD.encode(pair.certificate_pem()));
-        user["client-key-data"] = json!(BASE64_STANDARD.encode(pair.expose_key_pem()));
-    }
-    user
-}
-
-fn exec_fields(plugin: &ExecPlugin) -> Value {
-    json!({
-        "apiVersion": plugin.api_version,
-        "command": plugin.command.to_string_lossy(),
-        "args": plugin.args,
-        "env": plugin.env.iter().map(|(name, value)| json!({"name": name, "value": value})).collect::<Vec<_>>(),
-        "interactiveMode": if plugin.may_prompt { "IfAvailable" } else { "Never" },
-        "provideClusterInfo": plugin.cluster_info.is_some(),
-    })
 }

@@ -35,6 +35,7 @@ pub struct Resolved {
     pub context: String,
     /// The name of the cluster entry.
     pub cluster_name: String,
+    pub user_name: Option<String>,
     pub access: Access,
     /// Present in a backup.
     pub member: Option<MemberExtension>,
@@ -122,6 +123,7 @@ impl Kubeconfig {
         Ok(Resolved {
             context: context_name,
             cluster_name: cluster_name.to_owned(),
+            user_name: user_name.map(str::to_owned),
             access: Access { server, login },
             member,
         })

@@ -56,7 +56,7 @@ fn a_file_past_the_limit_is_refused() {
 
 fn written(connection: &Connection) -> String {
     let mut export = Export::default();
-    export.add_user("u", &connection.credential.clone().into());
+    export.add_user("u", &connection.credential);
     export.add_context("c", &connection.server, Some("u"), None);
     yaml::to_string(&export.finish(None)).unwrap()
 }

@@ -1,0 +1,74 @@
+//! The command line.
+
+#[cfg(test)]
+mod reference;
+
+use anyhow::Result;
+
+use crate::{commands, flags::Global};
+
+/// Join member clusters to a hub, look after their credentials, and detach them
+#[derive(clap::Parser)]
+#[command(
+    name = "kubectl-fleet",
+    bin_name = "kubectl fleet",
+    version,
+    args_override_self = true,
+    max_term_width = 110
+)]
+#[command(after_help = "Examples:
+  kubectl fleet join prod.kubeconfig --name prod
+  kubectl fleet list
+  kubectl fleet detach prod
+
+Flags go after `fleet`: kubectl takes none before a plugin's name.")]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Join(Box<commands::join::Join>),
+    Detach(commands::detach::Detach),
+    #[command(visible_alias = "ls")]
+    List(commands::list::List),
+    Describe(commands::describe::Describe),
+    Rename(commands::rename::Rename),
+    Alias(commands::alias::Alias),
+    #[command(subcommand)]
+    Labels(commands::labels::Labels),
+    Probe(commands::probe::Probe),
+    Rotate(commands::rotate::Rotate),
+    ExportConfig(commands::export_config::ExportConfig),
+    Doctor(commands::doctor::Doctor),
+    Install(commands::install::Install),
+    Uninstall(commands::uninstall::Uninstall),
+    Version(commands::version::Version),
+    Completion(commands::completion::Completion),
+}
+
+impl Cli {
+    pub async fn run(self) -> Result<()> {
+        let global = &self.global;
+        match self.command {
+            Command::Join(command) => command.run(global).await,
+            Command::Detach(command) => command.run(global).await,
+            Command::List(command) => command.run(global).await,
+            Command::Describe(command) => command.run(global).await,
+            Command::Rename(command) => command.run(global).await,
+            Command::Alias(command) => command.run(global).await,
+            Command::Labels(command) => command.run(global).await,
+            Command::Probe(command) => command.run(global).await,
+            Command::Rotate(command) => command.run(global).await,
+            Command::ExportConfig(command) => command.run(global).await,
+            Command::Doctor(command) => command.run(global).await,
+            Command::Install(command) => command.run(global).await,
+            Command::Uninstall(command) => command.run(global).await,
+            Command::Version(command) => command.run(),
+            Command::Completion(command) => command.run(),
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! A file for each command: its flags, its help and its run.
+
+pub mod alias;
+pub mod completion;
+pub mod describe;
+pub mod detach;
+pub mod doctor;
+pub mod export_config;
+pub mod install;
+pub mod join;
+pub mod labels;
+pub mod list;
+pub mod probe;
+pub mod rename;
+pub mod rotate;
+pub mod uninstall;
+pub mod version;

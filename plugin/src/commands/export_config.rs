@@ -1,0 +1,125 @@
+use anyhow::{Result, ensure};
+use fleet_core::{
+    Server,
+    keys::annotation,
+    kubeconfig::{Export, MemberExtension},
+    secret::Contents,
+};
+
+use crate::{
+    flags::{Global, Selector},
+    hub::{Entry, Gateway, Hub},
+    output::{self, Format},
+    ui,
+};
+
+/// Print a kubeconfig with a context for each member
+#[derive(clap::Args)]
+#[command(
+    after_help = "Without --direct, the contexts go through KubeVela's cluster gateway and hold no
+credential: they name your user on the hub, so list the file after your own kubeconfig.
+
+Examples:
+  kubectl fleet export-config > fleet.yaml
+  KUBECONFIG=~/.kube/config:fleet.yaml kubectl --context prod get nodes
+  (umask 077; kubectl fleet export-config --direct > backup.yaml)"
+)]
+pub struct ExportConfig {
+    /// Only the members with these labels
+    #[arg(short = 'l', long)]
+    selector: Option<Selector>,
+    /// Embed the stored credentials, labels and aliases: a backup that `join --all-contexts` restores
+    #[arg(long)]
+    direct: bool,
+}
+
+impl ExportConfig {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let hub = Hub::connect(global).await?;
+        let mut entries = hub.entries(self.selector.as_ref()).await?;
+        entries.retain(|entry| entry.annotation(annotation::TRIAL_FOR).is_none());
+        if self.direct {
+            backup(&entries)
+        } else {
+            through_gateway(&hub, &entries)
+        }
+    }
+}
+
+fn through_gateway(hub: &Hub<'_>, entries: &[Entry]) -> Result<()> {
+    if hub.gateway.is_none() {
+        ui::warn(
+            "the hub does not seem to run KubeVela's cluster gateway, which these contexts need; --direct needs none",
+        );
+    }
+    let own = &hub.login.access.server;
+    // A proxy's printed form has no password.
+    let proxy = own
+        .proxy
+        .as_ref()
+        .map(|proxy| proxy.to_string().parse())
+        .transpose()?;
+    let mut export = Export::default();
+    for entry in entries {
+        let endpoint = own.endpoint.with_path(&format!(
+            "{}{}",
+            own.endpoint.path(),
+            Gateway::path(entry.name())
+        ))?;
+        export.add_context(
+            entry.name(),
+            &Server {
+                endpoint,
+                proxy: proxy.clone(),
+                ..own.clone()
+            },
+            hub.login.user_name.as_deref(),
+            None,
+        );
+    }
+    output::document(&export.finish(None), Format::Yaml)?;
+    ui::note(
+        "these contexts hold no credential: list the file after the hub's kubeconfig in KUBECONFIG",
+    );
+    Ok(())
+}
+
+fn backup(entries: &[Entry]) -> Result<()> {
+    let (mut export, mut lost) = (Export::default(), 0);
+    for entry in entries {
+        let name = entry.name();
+        let why = match entry.secret().map(|secret| secret.contents()) {
+            Some(Ok(Contents::Direct(connection))) => {
+                let member = entry.member();
+                export.add_user(name, &connection.credential);
+                export.add_context(
+                    name,
+                    &connection.server,
+                    Some(name),
+                    Some(&MemberExtension {
+                        alias: member.alias,
+                        labels: member.labels,
+                        id: member.id,
+                    }),
+                );
+                continue;
+            }
+            None | Some(Ok(Contents::GatewayOnly(_))) => {
+                ui::note(format_args!(
+                    "{name} is left out: the hub does not reach it directly"
+                ));
+                continue;
+            }
+            Some(Ok(Contents::Dynamic(_))) => "its credential is a command".to_owned(),
+            Some(Err(defect)) => defect.to_string(),
+        };
+        ui::warn(format_args!("{name} is left out: {why}"));
+        lost += 1;
+    }
+    output::document(&export.finish(None), Format::Yaml)?;
+    ensure!(
+        lost == 0,
+        "the backup lacks {lost} of the cluster Secrets; save those with `kubectl get secret -o yaml`"
+    );
+    Ok(())
+}

@@ -1,0 +1,232 @@
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use fleet_core::{
+    client,
+    keys::{self, annotation},
+    labels::Labels,
+    probe::{self, Failure, Proof, Reason},
+    secret::Contents,
+};
+use kube::Client;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::{
+    batch::Batch,
+    condition,
+    exit::Reported,
+    flags::{DryRunFlag, Global, Selector, Target},
+    hub::{Entry, Hub},
+    output::{self, Format, Items, cell},
+    ui,
+};
+
+/// Sign in to clusters with their stored credentials. Exits 1 if any is unhealthy
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kubectl fleet probe
+  kubectl fleet probe prod --refresh
+  kubectl fleet probe -l env=prod --timeout 5s -o json")]
+pub struct Probe {
+    /// The clusters [default: every member]
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    /// Only the members with these labels
+    #[arg(short = 'l', long, conflicts_with = "names")]
+    selector: Option<Selector>,
+    /// Go through KubeVela's cluster gateway, as the hub does
+    #[arg(long)]
+    via_gateway: bool,
+    /// Record each healthy member's version, and its id if that is missing
+    #[arg(long)]
+    refresh: bool,
+    /// Print data instead of a table
+    #[arg(short, long, value_enum, value_name = "FORMAT")]
+    output: Option<Format>,
+    #[command(flatten)]
+    dry_run: DryRunFlag,
+    #[command(flatten)]
+    batch: Batch,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Health {
+    name: String,
+    healthy: bool,
+    reason: Option<Reason>,
+    latency_ms: Option<u128>,
+    version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<String>,
+    #[serde(skip)]
+    refresh_failed: bool,
+}
+
+impl Probe {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let hub = Hub::connect(global).await?;
+        if self.via_gateway {
+            hub.require_gateway()?;
+        }
+        let targets = match self.names.as_slice() {
+            [] => hub
+                .entries(self.selector.as_ref())
+                .await?
+                .into_iter()
+                .map(Target::Listed)
+                .collect(),
+            names => Target::named(names),
+        };
+        let results = self
+            .batch
+            .map(targets, |target| self.examine(&hub, target))
+            .await;
+        match self.output {
+            Some(format) => output::document(&Items { items: &results }, format)?,
+            None => {
+                let header =
+                    output::header(&["NAME", "HEALTHY", "REASON", "LATENCY", "VERSION", "MESSAGE"]);
+                output::table([header].into_iter().chain(results.iter().map(Health::row)))?;
+            }
+        }
+        ensure!(
+            results
+                .iter()
+                .all(|health| health.healthy && !health.refresh_failed),
+            Reported
+        );
+        Ok(())
+    }
+
+    async fn examine(&self, hub: &Hub<'_>, target: Target) -> Health {
+        let mut health = Health {
+            name: target.name().to_owned(),
+            ..Health::default()
+        };
+        match probe::within(
+            hub.global.deadline().left(),
+            self.sign_in(hub, target, &mut health),
+        )
+        .await
+        {
+            Ok(found) => {
+                health.healthy = true;
+                if let Some((entry, proof)) = found.filter(|_| self.refresh)
+                    && let Err(error) = hub
+                        .global
+                        .deadline()
+                        .run(self.record(hub, &entry, proof))
+                        .await
+                {
+                    ui::error(&error.context(format!("cannot refresh \"{}\"", health.name)));
+                    health.refresh_failed = true;
+                }
+            }
+            Err(failure) => {
+                (health.reason, health.message) = (Some(failure.reason), Some(failure.to_string()))
+            }
+        }
+        health
+    }
+
+    /// Gives the entry and what its cluster said, where there is something to record.
+    async fn sign_in(
+        &self,
+        hub: &Hub<'_>,
+        target: Target,
+        health: &mut Health,
+    ) -> Result<Option<(Entry, Proof)>, Failure> {
+        if matches!(&target, Target::Named(name) if name == keys::LOCAL) {
+            return health.measure(&hub.client).await.map(|_| None);
+        }
+        let entry = target
+            .entry(hub)
+            .await
+            .map_err(|error| Failure::new(Reason::Invalid, ui::describe(&error)))?;
+        let contents = entry
+            .secret()
+            .map(|secret| secret.contents())
+            .transpose()
+            .map_err(|defect| Failure::new(Reason::Invalid, defect))?;
+        let client = match (contents, &hub.gateway, &entry) {
+            (Some(Contents::Direct(connection)), ..) if !self.via_gateway => {
+                client::for_connection(&connection, &hub.member_options())?
+            }
+            (None, _, Entry::Managed(cluster)) if !self.via_gateway => {
+                // The hub has no credential for it, so OCM's own judgement stands in.
+                health.version = entry.member().version;
+                return condition::require(&cluster.data, condition::OCM_AVAILABLE)
+                    .map(|()| None)
+                    .map_err(|why| Failure::new(Reason::Unavailable, why));
+            }
+            (_, Some(gateway), _) => gateway.client(entry.name()),
+            (_, None, _) => {
+                return Err(Failure::new(
+                    Reason::Invalid,
+                    "only KubeVela's cluster gateway can use this Secret, and the hub does not run it",
+                ));
+            }
+        };
+        let proof = health.measure(&client).await?;
+        if let (Some(recorded), Some(found)) = (entry.id(), &proof.id)
+            && recorded != found
+        {
+            let detail = format!(
+                "the cluster there has the id {found}, not {recorded}; if it was rebuilt, detach it and join again"
+            );
+            return Err(Failure::new(Reason::IdentityChanged, detail));
+        }
+        Ok(Some((entry, proof)))
+    }
+
+    async fn record(&self, hub: &Hub<'_>, entry: &Entry, proof: Proof) -> Result<()> {
+        let found = [
+            (
+                annotation::VERSION,
+                proof.version.map(|version| version.to_annotation()),
+            ),
+            (annotation::CLUSTER_ID, proof.id),
+        ];
+        let found = found
+            .into_iter()
+            .filter_map(|(key, value)| Some((key.to_owned(), value?)));
+        let news: Labels = found
+            .filter(|(key, value)| entry.annotation(key) != Some(value))
+            .collect();
+        if news.is_empty() {
+            Ok(())
+        } else {
+            hub.patch_metadata(entry, json!({"annotations": news}), self.dry_run.mode)
+                .await
+        }
+    }
+}
+
+impl Health {
+    /// The latency is that of connecting and signing in.
+    async fn measure(&mut self, client: &Client) -> Result<Proof, Failure> {
+        let started = Instant::now();
+        probe::authenticate(client).await?;
+        self.latency_ms = Some(started.elapsed().as_millis());
+        let proof = Proof {
+            version: probe::version(client).await?,
+            id: probe::cluster_id(client).await?,
+        };
+        self.version = proof.version.as_ref().map(ToString::to_string);
+        Ok(proof)
+    }
+
+    fn row(&self) -> Vec<String> {
+        let latency = self.latency_ms.map(|ms| format!("{ms}ms"));
+        vec![
+            self.name.clone(),
+            self.healthy.to_string(),
+            cell(self.reason),
+            cell(latency),
+            cell(self.version.as_ref()),
+            cell(self.message.as_ref()),
+        ]
+    }
+}

@@ -1,0 +1,29 @@
+//! How a command ends: 0 on success, 1 on failure, 2 on misuse.
+
+use std::process::ExitCode;
+
+use crate::ui;
+
+/// The command line asks for something that makes no sense.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Misuse(pub &'static str);
+
+/// A failure whose details are already on the screen.
+#[derive(Debug, thiserror::Error)]
+#[error("see above")]
+pub struct Reported;
+
+pub fn code(outcome: anyhow::Result<()>) -> ExitCode {
+    let Err(error) = outcome else {
+        return ExitCode::SUCCESS;
+    };
+    if !error.is::<Reported>() {
+        ui::error(&error);
+    }
+    if error.is::<Misuse>() {
+        ExitCode::from(2)
+    } else {
+        ExitCode::FAILURE
+    }
+}

@@ -1,0 +1,61 @@
+//! Telling whether two registrations are the same cluster.
+
+use std::collections::HashMap;
+
+use fleet_core::Endpoint;
+
+use crate::hub::Entry;
+
+#[derive(Clone)]
+pub struct Identity {
+    pub id: Option<String>,
+    pub endpoint: Option<Endpoint>,
+}
+
+impl Identity {
+    pub fn of(entry: &Entry) -> Self {
+        Self {
+            id: entry.id().map(str::to_owned),
+            endpoint: entry.secret().and_then(|secret| secret.endpoint().ok()),
+        }
+    }
+
+    /// Ids decide where both sides have one. vela records none, so otherwise the address does.
+    pub fn is_same(&self, other: &Self) -> bool {
+        match (&self.id, &other.id) {
+            (Some(ours), Some(theirs)) => ours == theirs,
+            _ => self.endpoint.is_some() && self.endpoint == other.endpoint,
+        }
+    }
+
+    /// Two identities that are the same share one of these.
+    fn keys(&self) -> impl Iterator<Item = String> {
+        self.id
+            .clone()
+            .into_iter()
+            .chain(self.endpoint.as_ref().map(Endpoint::to_string))
+    }
+}
+
+/// Named identities, searchable without comparing every pair.
+#[derive(Default)]
+pub struct IdentityIndex(HashMap<String, Vec<(String, Identity)>>);
+
+impl IdentityIndex {
+    /// Another name that the same cluster has.
+    pub fn twin(&self, name: &str, identity: &Identity) -> Option<&str> {
+        let mut similar = identity.keys().filter_map(|key| self.0.get(&key)).flatten();
+        similar
+            .find(|(other, known)| other != name && known.is_same(identity))
+            .map(|(other, _)| other.as_str())
+    }
+
+    pub fn insert(&mut self, name: &str, identity: &Identity) {
+        for key in identity.keys() {
+            self.0
+                .entry(key)
+                .or_default()
+                .push((name.to_owned(), identity.clone()));
+        }
+    }
+}
