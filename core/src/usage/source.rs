@@ -189,17 +189,22 @@ impl Collection {
             Ok(version) => return Ok(Some(version)),
             Err(error) => error,
         };
+        let unknown = |reason: &dyn fmt::Display| Err(UsageUnknown::new(&self.source, reason));
+        let not_found = error.is(StatusCode::NOT_FOUND);
         // Authorization comes first, so a missing CRD looks forbidden to whoever has no right to it.
-        let absent = error.is(StatusCode::NOT_FOUND)
-            || error.is(StatusCode::FORBIDDEN)
-                && matches!(
-                    self.source.kind_served_by(client, &self.api).await,
-                    Ok(None)
-                );
-        if absent {
-            Ok(None)
-        } else {
-            Err(UsageUnknown::new(&self.source, error))
+        if !not_found && !error.is(StatusCode::FORBIDDEN) {
+            return unknown(&error);
+        }
+        match self.source.discover(client).await {
+            Ok(None) => Ok(None),
+            Ok(Some(served)) if not_found && served.api != self.api => {
+                let (served, expected) = (served.api, &self.api);
+                unknown(&format_args!(
+                    "the hub serves it at {served}, not at {expected}"
+                ))
+            }
+            _ if not_found => Ok(None),
+            _ => unknown(&error),
         }
     }
 
