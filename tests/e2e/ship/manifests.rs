@@ -19,8 +19,16 @@ async fn hub(name: &str) -> Result<ControlPlane> {
         .controller_manager()
         .start()
         .await?;
-    hub.ensure_namespace(REGISTRY).await?;
+    add_foreign_namespaces(&hub).await?;
     Ok(hub)
+}
+
+/// The manifests put Roles in these, but never own them.
+async fn add_foreign_namespaces(hub: &ControlPlane) -> Result<()> {
+    for namespace in [REGISTRY, "verrazzano-capi", "verrazzano-mc"] {
+        hub.ensure_namespace(namespace).await?;
+    }
+    Ok(())
 }
 
 fn manifests() -> PathBuf {
@@ -197,6 +205,7 @@ async fn kustomize_and_the_plugin_install_the_same_and_remove_no_cluster() -> Re
 #[tokio::test]
 async fn every_pod_is_admitted_under_the_restricted_level() -> Result<()> {
     let hub = ControlPlane::start("hub").await?;
+    add_foreign_namespaces(&hub).await?;
     hub.install(&format!("--controllers {}", controllers()?.join(",")))
         .await?;
     let namespace = hub.get(kinds::NAMESPACE, SYSTEM_NAMESPACE).await?;
