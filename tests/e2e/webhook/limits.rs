@@ -1,0 +1,183 @@
+//! Bad reviews, slow clients and oversized trackers.
+
+use anyhow::{Context, Result, ensure};
+use fleet_tests::fixtures::cluster_secret;
+use fleet_tests::{PATIENCE, Pod, crds, kinds};
+use serde_json::{Value, json};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+
+use crate::direct::{Direct, ca_bundle, create_review};
+use crate::hubs::{Hub, UNKNOWN, denied, handwritten, own_hub};
+use crate::sources::packed_tracker;
+
+/// Well above what a debug build needs, and far below what any of these inputs would take unchecked.
+const MOST_MEMORY_MIB: u64 = 128;
+
+/// Only Linux records a process's peak.
+fn stayed_small(webhook: &Pod) -> Result<()> {
+    if cfg!(target_os = "linux") {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", webhook.id()))?;
+        let peak = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:"))
+            .context("no VmHWM")?;
+        let peak = peak.trim_end_matches("kB").trim().parse::<u64>()? / 1024;
+        ensure!(peak < MOST_MEMORY_MIB, "the webhook grew to {peak} MiB");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn each_bad_review_gets_a_clear_answer() -> Result<()> {
+    let hub = own_hub().await?;
+    let webhook = hub.webhook().start().await?;
+    let ca = ca_bundle(&hub).await?;
+    let connect = async || Direct::connect(webhook.address()?, &ca).await;
+
+    let good = create_review(cluster_secret("good", &hub)?).to_string();
+    let nested = format!("{}{}", "[".repeat(500_000), "]".repeat(500_000));
+    let nested_data = create_review(json!({"kind": "Secret", "metadata": {}, "data": 0}))
+        .to_string()
+        .replace(":0", &format!(":{nested}"));
+    let mut nested_kubeconfig = handwritten("nested", Value::Null);
+    nested_kubeconfig["data"] = json!({"kubeconfig": fleet_tests::base64(&nested)});
+    let cases = [
+        (good[..good.len() / 2].to_owned(), 400, "cut short"),
+        ("<html>".into(), 400, "not JSON"),
+        (
+            nested.clone(),
+            400,
+            "not an admission.k8s.io/v1 AdmissionReview",
+        ),
+        (
+            good.replace("AdmissionReview", "TokenReview"),
+            400,
+            "not an admission.k8s.io/v1 AdmissionReview",
+        ),
+        (" ".repeat(9 << 20), 413, "limit of 8 MiB"),
+        (nested_data, 200, "object is missing or malformed"),
+        (
+            create_review(nested_kubeconfig).to_string(),
+            200,
+            "the kubeconfig under the key kubeconfig cannot be used",
+        ),
+        (
+            create_review(json!({"kind": "Pod"})).to_string(),
+            200,
+            r#"does not judge the kind \"Pod\""#,
+        ),
+    ];
+    for (body, status, words) in cases {
+        let (got, answer) = connect()
+            .await?
+            .post("/validate", body.as_bytes())
+            .await
+            .context(words)?;
+        ensure!(
+            got == status && answer.contains(words),
+            "expected {status} {words:?}, got {got} {answer}"
+        );
+        ensure!(
+            status != 200 || answer.contains(r#""uid":"the-uid","allowed":false"#),
+            answer
+        );
+    }
+
+    assert_eq!(
+        connect()
+            .await?
+            .send("/mutate", "Content-Length: 99999999999", b"")
+            .await?
+            .0,
+        413
+    );
+    let chunks = format!("100000\r\n{}\r\n", " ".repeat(1 << 20)).repeat(9);
+    assert_eq!(
+        connect()
+            .await?
+            .send("/mutate", "Transfer-Encoding: chunked", chunks.as_bytes())
+            .await?
+            .0,
+        413
+    );
+    assert_eq!(connect().await?.post("/other", b"{}").await?.0, 404);
+    ensure!(
+        connect()
+            .await?
+            .post("/validate", good.as_bytes())
+            .await?
+            .1
+            .contains(r#""allowed":true"#)
+    );
+    assert_eq!(
+        webhook
+            .metric("fleet_admission_bad_requests_total", &["413"])
+            .await?,
+        3.0
+    );
+    stayed_small(&webhook)
+}
+
+#[tokio::test]
+async fn a_tracker_that_unpacks_to_gigabytes_makes_usage_unknown_and_is_named() -> Result<()> {
+    let hub = own_hub().await?;
+    hub.install_crds(&[crds::RESOURCE_TRACKERS]).await?;
+    let webhook = hub.webhook().start().await?;
+    let name = hub.add_cluster().await?;
+    let eight_gib = zstd::encode_all(&*vec![b' '; 8 << 20], 1)?.repeat(1024);
+    hub.create(&packed_tracker("bomb", "zstd", &eight_gib))
+        .await?;
+    let reply = hub.try_detach(&name).await;
+    hub.remove_crds(&[crds::RESOURCE_TRACKERS]).await?;
+
+    let message = denied(reply?, 503, UNKNOWN)?.message();
+    ensure!(
+        message.contains("ResourceTracker bomb") && message.contains("64 MiB"),
+        message
+    );
+    hub.delete(kinds::SECRET, &crate::hubs::secret(&name))
+        .await?;
+    stayed_small(&webhook)
+}
+
+async fn is_closed(stream: &mut TcpStream) -> Result<()> {
+    let read = tokio::time::timeout(PATIENCE, stream.read(&mut [0])).await?;
+    ensure!(!matches!(read, Ok(1..)), "the server sent something");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_slow_client_is_cut_off() -> Result<()> {
+    let hub = own_hub().await?;
+    let webhook = hub.webhook().arg("--client-timeout=2s").start().await?;
+    let mut silent = TcpStream::connect(webhook.address()?).await?;
+    let unfinished = Direct::connect(webhook.address()?, &ca_bundle(&hub).await?).await?;
+    assert_eq!(
+        unfinished
+            .send("/validate", "Content-Length: 100", b"{")
+            .await?
+            .0,
+        408
+    );
+    is_closed(&mut silent).await
+}
+
+#[tokio::test]
+async fn idle_connections_make_room_for_the_api_server() -> Result<()> {
+    let hub = own_hub().await?;
+    let webhook = hub
+        .webhook()
+        .arg("--max-connections=4")
+        .arg("--client-timeout=1h")
+        .start()
+        .await?;
+    let mut idle = Vec::new();
+    for _ in 0..20 {
+        idle.push(TcpStream::connect(webhook.address()?).await?);
+    }
+    for stream in &mut idle[..16] {
+        is_closed(stream).await?;
+    }
+    hub.add_cluster().await.map(drop)
+}

@@ -1,0 +1,16 @@
+//! `fleet-webhook serve` behind its shipped Service, with only its shipped rights.
+
+mod certificates;
+mod direct;
+mod freshness;
+mod hubs;
+mod in_use;
+mod leaks;
+mod limits;
+mod mutation;
+mod overriding;
+mod policy;
+mod recovery;
+mod scope;
+mod sources;
+mod writes;
