@@ -1,0 +1,177 @@
+//! `list` and `describe`.
+
+use anyhow::Result;
+use fleet_tests::{base64, fixtures, unique};
+use serde_json::json;
+
+use crate::world::{ALIAS, Registry, World, id_of, keys, registry, world};
+
+#[tokio::test]
+async fn the_hub_comes_first_and_a_malformed_secret_is_one_marked_row() -> Result<()> {
+    let (registry, World { member, other, .. }) = registry().await?;
+    registry
+        .store("by-vela", other, |secret| {
+            secret["metadata"]["annotations"] = json!({ALIAS: "Old"})
+        })
+        .await?;
+    registry
+        .store("broken", other, |secret| {
+            secret["data"]["endpoint"] = json!(base64([0xff, 0xfe]))
+        })
+        .await?;
+    registry
+        .store("unrelated", other, |secret| {
+            secret["metadata"]["labels"] = json!({})
+        })
+        .await?;
+    registry
+        .fleet(format!("join {member} --labels env=prod,tier=1"))
+        .ok()
+        .await?;
+
+    let output = registry
+        .fleet("ls")
+        .ok()
+        .await?
+        .stderr_has("broken is invalid")?;
+    let rows: Vec<Vec<_>> = output
+        .stdout
+        .lines()
+        .map(|line| line.split_whitespace().collect())
+        .collect();
+    assert_eq!(
+        rows,
+        [
+            ["NAME", "ALIAS", "TYPE", "ENDPOINT", "ACCEPTED", "LABELS"],
+            ["local", "-", "Internal", "-", "true", "-"],
+            [
+                "broken",
+                "-",
+                "ServiceAccountToken(invalid)",
+                "-",
+                "true",
+                "-"
+            ],
+            [
+                "by-vela",
+                "Old",
+                "ServiceAccountToken",
+                other.server(),
+                "true",
+                "-"
+            ],
+            [
+                "member",
+                "-",
+                "ServiceAccountToken",
+                member.server(),
+                "true",
+                "env=prod,tier=1"
+            ],
+        ]
+    );
+    assert_eq!(
+        registry.fleet("list -o name").ok().await?.stdout,
+        "local\nbroken\nby-vela\nmember\n"
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn json_and_yaml_have_the_documented_fields() -> Result<()> {
+    let (registry, World { hub, member, .. }) = registry().await?;
+    registry
+        .fleet(format!("join {member} --labels env=prod"))
+        .ok()
+        .await?;
+    let listed = registry.fleet("list -o json").ok().await?.json()?;
+    let (local, joined) = (&listed["items"][0], &listed["items"][1]);
+    assert_eq!(
+        keys(joined),
+        [
+            "accepted",
+            "alias",
+            "created",
+            "credentialExpires",
+            "endpoint",
+            "id",
+            "labels",
+            "name",
+            "type",
+            "version"
+        ]
+    );
+    assert_eq!(
+        (&local["id"], &joined["id"]),
+        (&id_of(hub).await?, &id_of(member).await?)
+    );
+    assert_eq!(
+        (&joined["labels"], &joined["version"]),
+        (&json!({"env": "prod"}), &local["version"])
+    );
+    registry
+        .fleet("list -o wide")
+        .ok()
+        .await?
+        .stdout_has(joined["id"].as_str().unwrap())?;
+    assert_eq!(registry.fleet("list -o yaml").ok().await?.yaml()?, [listed]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_flag_outranks_the_environment() -> Result<()> {
+    let (flagged, World { hub, member, .. }) = registry().await?;
+    flagged.store("here", member, |_| {}).await?;
+    let listed = Registry::on(hub)
+        .await?
+        .fleet(format!("list -o name -n {}", flagged.namespace))
+        .ok()
+        .await?;
+    assert_eq!(listed.stdout, "local\nhere\n");
+    Ok(())
+}
+
+#[tokio::test]
+async fn describe_names_every_user() -> Result<()> {
+    let World { member, other, .. } = world().await?;
+    let (registry, name) = (Registry::on(other).await?, unique("prod"));
+    registry
+        .fleet(format!("join {member} --name {name}"))
+        .ok()
+        .await?;
+    registry
+        .fleet(format!("describe {name}"))
+        .ok()
+        .await?
+        .stdout_has(member.server())?
+        .stdout_has("nothing")?;
+    for number in 0..7 {
+        other
+            .create(&fixtures::application(
+                &registry.namespace,
+                &format!("app-{number}"),
+                &[&name],
+            ))
+            .await?;
+    }
+    assert_eq!(
+        registry
+            .fleet(format!("describe {name}"))
+            .ok()
+            .await?
+            .stdout
+            .matches("Application ")
+            .count(),
+        7
+    );
+    registry
+        .fleet("describe local")
+        .ok()
+        .await?
+        .stdout_has("Internal")?;
+    registry
+        .fleet("describe absent")
+        .fails("no cluster has that name")
+        .await?;
+    Ok(())
+}

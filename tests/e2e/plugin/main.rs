@@ -1,0 +1,18 @@
+//! `kubectl fleet` on hubs without the webhook.
+#![cfg(test)]
+
+mod accounts;
+mod batches;
+mod completion;
+mod cut_off;
+mod detach;
+mod doctor;
+mod editing;
+mod export;
+mod forms;
+mod gateway;
+mod join;
+mod leaks;
+mod list;
+mod probe;
+mod world;
