@@ -27,6 +27,19 @@ pub async fn opa(address: SocketAddr, tls: &Pair, usage: &Value) -> Result<Proce
     listening(process, address).await
 }
 
+/// The version of that program, which is not pinned.
+pub async fn opa_version() -> Result<String> {
+    let output = Cmd::new(programs::tool("opa", "opa")?)
+        .arg("version")
+        .ok()
+        .await?;
+    let version = output
+        .stdout
+        .lines()
+        .find_map(|line| line.strip_prefix("Version: "));
+    Ok(version.context("opa printed no version")?.into())
+}
+
 /// nginx with one fixed reply: the most that wrk and TLS allow on this machine.
 pub async fn nginx(address: SocketAddr, tls: &Pair) -> Result<Process> {
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]

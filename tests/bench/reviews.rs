@@ -76,8 +76,9 @@ pub async fn run(bench: &Bench) -> Result<Report> {
     nginx.stop().await?;
 
     let (clusters, applications) = (bench.clusters(), bench.applications());
+    let opa = peers::opa_version().await?;
     let mut report = Report::new(format!(
-        "Reviews, with {clusters} clusters and {applications} Applications"
+        "Reviews, with {clusters} clusters and {applications} Applications, beside OPA {opa}"
     ));
     for (Case { name, .. }, loads) in timed.iter().zip(&loads) {
         for (server, load) in SERVERS.iter().zip(loads) {
