@@ -53,33 +53,32 @@ impl Gateway {
             .metadata()
             .and_then(|file| file.modified())
             .ok();
-        let access = self.access()?;
+        let mut access = self.access()?;
+        access.server.endpoint = outside_workspaces(&access.server.endpoint)?;
+        let options = Options {
+            request_timeout: Some(REQUEST_TIMEOUT),
+            ..Options::default()
+        };
+        let kcp = client::connect(&access, &options).await?;
         Ok(Workspace {
-            client: connect(&access, path).await?,
+            client: inside(&kcp, path),
             path: path.clone(),
-            access,
+            kcp,
             signed_in,
         })
     }
 }
 
-async fn connect(access: &Access, path: &WorkspacePath) -> anyhow::Result<Client> {
-    let mut access = access.clone();
-    access.server.endpoint = address(&access.server.endpoint, path)?;
-    let options = Options {
-        request_timeout: Some(REQUEST_TIMEOUT),
-        ..Options::default()
-    };
-    Ok(client::connect(&access, &options).await?)
+/// `server` without the workspace that it may point at.
+fn outside_workspaces(server: &Endpoint) -> anyhow::Result<Endpoint> {
+    Ok(match server.path().rsplit_once("/clusters/") {
+        Some((prefix, workspace)) if !workspace.contains('/') => server.with_path(prefix)?,
+        _ => server.clone(),
+    })
 }
 
-/// Whichever workspace `server` points at, the address of `path`.
-fn address(server: &Endpoint, path: &WorkspacePath) -> anyhow::Result<Endpoint> {
-    let prefix = match server.path().rsplit_once("/clusters/") {
-        Some((prefix, workspace)) if !workspace.contains('/') => prefix,
-        _ => server.path(),
-    };
-    Ok(server.with_path(&format!("{prefix}/clusters/{path}"))?)
+fn inside(kcp: &Client, path: &WorkspacePath) -> Client {
+    client::under_path(kcp, format!("/clusters/{path}"))
 }
 
 pub struct Workspace {
@@ -88,7 +87,7 @@ pub struct Workspace {
     pub client: Client,
     /// Changes when the kubeconfig does.
     pub signed_in: Option<SystemTime>,
-    access: Access,
+    kcp: Client,
 }
 
 /// What a workspace's parent knows of it.
@@ -126,7 +125,7 @@ impl Workspace {
         let Some((parent, name)) = path.split() else {
             return Ok(listing);
         };
-        let client = connect(&self.access, &parent).await?;
+        let client = inside(&self.kcp, &parent);
         let unreadable = || format!("cannot read the workspaces in {parent}");
         for (group, kind, plural) in KINDS {
             let resource = ApiResource::from_gvk_with_plural(
@@ -153,7 +152,7 @@ impl Workspace {
 
     /// Whether `refusal` came because the workspace does not exist.
     ///
-    /// kcp answers 403 for that as for a lack of rights, so the nearest ancestor that answers decides.
+    /// A lack of rights or a wrong address reads the same, so the nearest ancestor that answers decides.
     pub async fn is_missing(&self, refusal: &anyhow::Error) -> bool {
         let is_refusal =
             |error: &anyhow::Error| is_forbidden(error.as_ref()) || is_not_found(error.as_ref());
@@ -188,11 +187,8 @@ mod tests {
                 "/k8s/clusters/c-1",
             ),
         ] {
-            let address = address(&server.parse().unwrap(), &"a:b".parse().unwrap()).unwrap();
-            assert_eq!(
-                address.to_string(),
-                format!("https://h:1{prefix}/clusters/root:a:b")
-            );
+            let outside = outside_workspaces(&server.parse().unwrap()).unwrap();
+            assert_eq!(outside.to_string(), format!("https://h:1{prefix}"));
         }
     }
 }
