@@ -79,16 +79,7 @@ async fn a_deposed_leader_stops_and_starts_afresh_when_it_leads_again() -> Resul
         false => Action::Forward,
     });
     leads(&deposed, false).await?;
-    let sessions = format!(
-        "SELECT state FROM pg_stat_activity WHERE usename = '{}'",
-        stage.database.name
-    );
-    deposed
-        .until("its connections to close", || async {
-            ensure!(search.column(&sessions).await?.is_empty());
-            Ok(())
-        })
-        .await?;
+    stage.disconnected().await?;
     other_writer.rollback().await?;
 
     // With a database of its own, the successor shows what the deposed one would have written.

@@ -242,3 +242,28 @@ async fn a_purge_that_is_held_up_is_whole_or_nothing_and_holds_up_no_other() -> 
     search.purges("locked").await?;
     search.keeps(&["rejoined"]).await
 }
+
+#[tokio::test]
+async fn looking_for_stale_rows_does_not_read_the_table_for_each_cluster() -> Result<()> {
+    const CLUSTERS: usize = 40;
+    let stage = Stage::take().await?;
+    let (hub, search) = (stage.hub, &stage.search);
+    stage.run_once().await?;
+    for _ in 0..CLUSTERS {
+        cluster(hub, &unique("no-add-on"), json!({})).await?;
+    }
+    let crowd = "INSERT INTO search.edges SELECT n, '', '', '', '', 'local-cluster' FROM generate_series(1, 2000) n;
+        ANALYZE search.edges";
+    search.execute(crowd).await?;
+
+    let pod = stage.controller().start().await?;
+    reaches(&pod, "rows_written_total", |rows| rows == CLUSTERS as f64).await?;
+    idle(&pod).await?;
+    pod.stop().await?;
+    stage.disconnected().await?;
+    let read = search
+        .column("SELECT seq_tup_read::text FROM pg_stat_user_tables WHERE relname = 'edges'")
+        .await?;
+    assert!(read[0].parse::<usize>()? < 2000 * CLUSTERS / 2, "{read:?}");
+    Ok(())
+}

@@ -2,11 +2,13 @@
 
 use anyhow::{Context, Result};
 use fleet_tests::postgres::Postgres;
-use fleet_tests::{Pod, kinds, unique};
+use fleet_tests::{Pod, kinds, net, unique};
 use serde_json::json;
+use tokio::net::TcpStream;
+use tokio::sync::watch;
 
 use crate::objects::{aliased_secret, cluster, collected_cluster, secret, set_status};
-use crate::rig::{Stage, metric, postgres, reaches};
+use crate::rig::{Stage, idle, metric, postgres, reaches};
 
 /// The most memory that it has held, in KiB, where the system tells.
 fn peak_memory(pod: &Pod) -> Result<usize> {
@@ -111,4 +113,36 @@ async fn a_row_that_the_database_refuses_blocks_no_other_and_is_retried() -> Res
         .execute("ALTER TABLE search.resources DROP CONSTRAINT picky")
         .await?;
     search.lists(&["a", "checked", "zurich"]).await
+}
+
+#[tokio::test]
+async fn a_connection_that_falls_silent_is_replaced() -> Result<()> {
+    let stage = Stage::take().await?;
+    let (server, relay) = (postgres().await?.address(), net::reserve()?);
+    let silence = watch::Sender::new(());
+    let signal = silence.clone();
+    let _relay = net::serve(relay, move |mut client| {
+        let mut silenced = signal.subscribe();
+        async move {
+            let Ok(mut server) = TcpStream::connect(server).await else {
+                return;
+            };
+            tokio::select! {
+                _ = tokio::io::copy_bidirectional(&mut client, &mut server) => {}
+                _ = silenced.changed() => std::future::pending().await,
+            }
+        }
+    })?;
+    let url = stage
+        .database
+        .url()
+        .replace(&server.to_string(), &relay.to_string());
+    let controller = stage.controller().env("DATABASE_URL", url);
+    let pod = controller.env("DB_MIN_CONNS", "0").start().await?;
+    reaches(&pod, "sweeps_total", |sweeps| sweeps > 0.0).await?;
+    idle(&pod).await?;
+
+    silence.send_replace(());
+    cluster(stage.hub, "east", json!({})).await?;
+    stage.search.lists(&["east"]).await
 }

@@ -6,7 +6,7 @@ use fleet_tests::fixtures::REGISTRY;
 use fleet_tests::objects::text;
 use fleet_tests::pod::{PodBuilder, SYSTEM_NAMESPACE};
 use fleet_tests::postgres::{Database, Postgres};
-use fleet_tests::{ControlPlane, Pod, Shared, kinds};
+use fleet_tests::{ControlPlane, Pod, Shared, eventually, kinds};
 use serde_json::json;
 use tokio::sync::{Mutex, MutexGuard};
 
@@ -132,6 +132,17 @@ impl Stage {
     /// A controller that sweeps all the time.
     pub fn sweeper(&self) -> PodBuilder {
         self.controller().env("RESYNC_PERIOD_MS", "200")
+    }
+
+    /// Waits until no controller has a connection to the database.
+    pub async fn disconnected(&self) -> Result<()> {
+        let user = &self.database.name;
+        let sessions = format!("SELECT pid::text FROM pg_stat_activity WHERE usename = '{user}'");
+        eventually("the connections to close", || async {
+            ensure!(self.search.column(&sessions).await?.is_empty());
+            Ok(())
+        })
+        .await
     }
 
     /// Has a controller create the schema and the rows, and stops it.

@@ -25,7 +25,10 @@ const BATCH: usize = 100;
 const QUESTIONS_AT_ONCE: usize = 8;
 /// One cluster may have millions of rows.
 const TIMEOUT: Duration = Duration::from_secs(330);
+/// Where a few clusters hold most rows, the planner expects an early match and would read the whole
+/// table for each cluster that has none.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ;
+    SET LOCAL enable_seqscan = off; SET LOCAL jit = off;
     SET LOCAL lock_timeout = '500ms'; SET LOCAL statement_timeout = '300s';
     SET LOCAL idle_in_transaction_session_timeout = '60s'";
 
