@@ -7,6 +7,7 @@ mod admission;
 mod bench;
 mod detach;
 mod growth;
+mod inventory;
 mod join;
 mod list;
 mod peers;
@@ -37,6 +38,8 @@ enum Section {
     Probe,
     /// The webhook's start-up and memory as Applications grow
     Growth,
+    /// The inventory controller filling a database, and following a change
+    Inventory,
 }
 
 /// Measures kubectl-fleet and fleet-webhook beside their peers.
@@ -68,6 +71,7 @@ async fn main() -> Result<()> {
             Section::Detach => detach::run(&bench).await,
             Section::Probe => probe::run(&bench).await,
             Section::Growth => growth::run(&bench).await,
+            Section::Inventory => inventory::run(&bench).await,
         };
         print!(
             "\n{}",
