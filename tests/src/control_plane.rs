@@ -17,7 +17,7 @@ use etcd::Etcd;
 pub struct ControlPlane {
     admin: Kubeconfig,
     ca: Authority,
-    _controller_manager: Option<Process>,
+    controller_manager: Option<Process>,
     api_server: Process,
 }
 
@@ -68,6 +68,13 @@ impl ControlPlane {
     pub async fn restart(&self) -> Result<()> {
         self.api_server.respawn()?;
         self.ready().await
+    }
+
+    /// Makes the garbage collector learn of new CRDs now, and not at its next look within 30 s.
+    pub fn restart_controller_manager(&self) -> Result<()> {
+        self.controller_manager
+            .iter()
+            .try_for_each(Process::respawn)
     }
 
     /// Discards etcd's history, for every control plane of this process.
@@ -140,7 +147,7 @@ impl Builder {
             api_server: Process::spawn(command)?,
             admin: Kubeconfig::new(&self.name, &format!("https://{address}"), &ca.pem(), &token)?,
             ca,
-            _controller_manager: None,
+            controller_manager: None,
         };
         plane.ready().await?;
         if self.controller_manager {
@@ -149,7 +156,7 @@ impl Builder {
             manager
                 .until("the controller manager to work", at_work)
                 .await?;
-            plane._controller_manager = Some(manager);
+            plane.controller_manager = Some(manager);
         }
         Ok(plane)
     }

@@ -122,7 +122,7 @@ async fn a_bad_setting_ends_the_process_and_is_named() -> Result<()> {
             "FLEET_LEASE_RENEW_DEADLINE",
             "15s",
             1,
-            "shorter than --lease-duration",
+            "80% of --lease-duration",
         ),
         (
             "FLEET_LEASE_RETRY_PERIOD",

@@ -34,6 +34,7 @@ async fn hub() -> Result<&'static Hub> {
             .start()
             .await?;
         prepare_hub(&plane).await?;
+        plane.restart_controller_manager()?;
         publish_endpoints(&plane, json!([{"ip": "192.0.2.1"}])).await?;
         let settings = [
             ("FLEET_VERRAZZANO_RESYNC", "1h"),

@@ -140,7 +140,7 @@ async fn run(
                 let outcome = controller.run().await;
                 outcome.with_context(|| format!("the {name} controller failed"))
             };
-            tasks.spawn(work.instrument(tracing::info_span!("controller", %name)));
+            tasks.spawn(work.instrument(tracing::info_span!("run", controller = %name)));
         }
         let ending = tokio::select! {
             () = term.keep() => None,

@@ -1,9 +1,9 @@
 //! One leader among the replicas, by a Lease.
 //!
 //! No two clocks are ever compared. A follower takes over once it has seen the Lease unchanged for
-//! the Lease's duration. The leader gives up at the renew deadline, which is shorter and is counted
-//! from when it *sent* its last good renewal, so it has stopped by then. Every write is conditional
-//! on the version that was read.
+//! nine tenths of its duration, so that the handover is complete within the whole. The leader gives
+//! up at the renew deadline, which is at most eight tenths and is counted from when it *sent* its
+//! last good renewal, so it has stopped by then. Every write is conditional on the version read.
 
 use std::time::Duration;
 
@@ -27,7 +27,7 @@ const LONGEST_DURATION: Duration = Duration::from_secs(3600);
 #[derive(Clone, Copy, Debug, clap::Args)]
 #[command(next_help_heading = "Leadership")]
 pub struct Timing {
-    /// How long a silent leader keeps the Lease
+    /// The time within which a silent leader is replaced
     #[arg(long, env = "FLEET_LEASE_DURATION", default_value = "15s", value_name = "DURATION", value_parser = humantime::parse_duration)]
     lease_duration: Duration,
 
@@ -48,8 +48,8 @@ impl Timing {
             "--lease-retry-period must be above zero and shorter than --lease-renew-deadline"
         );
         ensure!(
-            self.lease_renew_deadline < self.lease_duration,
-            "--lease-renew-deadline must be shorter than --lease-duration, or two replicas could lead at once"
+            self.lease_renew_deadline <= self.lease_duration / 10 * 8,
+            "--lease-renew-deadline must be at most 80% of --lease-duration, or two replicas could lead at once"
         );
         ensure!(
             self.lease_duration.subsec_nanos() == 0 && self.lease_duration <= LONGEST_DURATION,
@@ -135,7 +135,7 @@ impl Candidate {
             Some(lease) if self.is_held_by_another(lease) => {
                 let version = &lease.metadata.resource_version;
                 if self.rival.as_ref().is_none_or(|(seen, _)| seen != version) {
-                    self.rival = Some((version.clone(), Instant::now() + self.duration_of(lease)));
+                    self.rival = Some((version.clone(), Instant::now() + self.patience_for(lease)));
                 }
             }
             Some(_) => self.rival = None,
@@ -157,13 +157,13 @@ impl Candidate {
     }
 
     /// The holder's own duration counts, since its deadline goes by that one.
-    fn duration_of(&self, lease: &Lease) -> Duration {
+    fn patience_for(&self, lease: &Lease) -> Duration {
         let seconds = lease
             .spec
             .as_ref()
             .and_then(|spec| spec.lease_duration_seconds);
         let seconds = seconds.and_then(|seconds| u64::try_from(seconds).ok());
-        seconds.map_or(self.timing.lease_duration, Duration::from_secs)
+        patience(seconds.map_or(self.timing.lease_duration, Duration::from_secs))
     }
 
     async fn claim(&self, mut lease: Lease) -> kube::Result<Lease> {
@@ -265,6 +265,11 @@ impl Term<'_> {
     }
 }
 
+/// How long a follower bears a silent leader.
+fn patience(lease_duration: Duration) -> Duration {
+    lease_duration / 10 * 9
+}
+
 fn holder(lease: &Lease) -> Option<&str> {
     lease
         .spec
@@ -272,4 +277,27 @@ fn holder(lease: &Lease) -> Option<&str> {
         .holder_identity
         .as_deref()
         .filter(|holder| !holder.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_accepted_timing_stops_the_leader_before_a_takeover_within_the_duration() {
+        let mut accepted = 0;
+        for (seconds, deadline) in (1..=20).flat_map(|s| (1..=200).map(move |d| (s, d * 100))) {
+            let timing = Timing {
+                lease_duration: Duration::from_secs(seconds),
+                lease_renew_deadline: Duration::from_millis(deadline),
+                lease_retry_period: Duration::from_millis(50),
+            };
+            if timing.check().is_ok() {
+                let takeover = patience(timing.lease_duration);
+                assert!(timing.lease_renew_deadline < takeover && takeover < timing.lease_duration);
+                accepted += 1;
+            }
+        }
+        assert_eq!(accepted, (1..=20).map(|seconds| seconds * 8).sum::<i32>());
+    }
 }
