@@ -16,6 +16,7 @@ mod manifests;
 mod member_kubeconfig;
 mod namespace;
 mod object;
+mod ocm;
 mod output;
 mod ui;
 

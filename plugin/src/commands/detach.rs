@@ -9,6 +9,7 @@ use crate::{
     flags::{DryRun, DryRunFlag, Global, Selection, Target},
     hub::{Entry, Hub, NoSuchCluster},
     member_kubeconfig::{self, MemberFlags},
+    ocm::OcmDetach,
     output, ui,
 };
 
@@ -17,7 +18,8 @@ use crate::{
 #[command(after_help = "Examples:
   kubectl fleet detach prod
   kubectl fleet detach -l env=staging -y
-  kubectl fleet detach prod --force")]
+  kubectl fleet detach prod --force
+  kubectl fleet detach edge -p edge.kubeconfig")]
 pub struct Detach {
     #[command(flatten)]
     selection: Selection,
@@ -54,7 +56,9 @@ impl Detach {
             .await?;
         let mut outcomes = self
             .batch
-            .run("detach", targets, |target| self.detach(&hub, target))
+            .run("detach", targets, |target| {
+                self.detach(&hub, target, given.as_ref())
+            })
             .await;
 
         let departed: Vec<_> = outcomes.done.iter_mut().filter_map(Option::take).collect();
@@ -69,14 +73,30 @@ impl Detach {
         outcomes.finish()
     }
 
-    async fn detach(&self, hub: &Hub<'_>, target: Target) -> Result<Option<Departed>> {
+    async fn detach(
+        &self,
+        hub: &Hub<'_>,
+        target: Target,
+        given: Option<&Resolved>,
+    ) -> Result<Option<Departed>> {
         let (deadline, dry_run) = (hub.global.deadline(), self.dry_run.mode);
+        let ocm = OcmDetach {
+            hub,
+            given,
+            hub_only: self.hub_only,
+            force: self.force,
+            dry_run,
+        };
+        let name = target.name().to_owned();
         let entry = match deadline.run(target.entry(hub)).await {
-            Err(error) if self.ignore_not_found && error.is::<NoSuchCluster>() => return Ok(None),
+            Err(error) if error.is::<NoSuchCluster>() => {
+                let is_done = ocm.finish(&name).await? || self.ignore_not_found;
+                return if is_done { Ok(None) } else { Err(error) };
+            }
             other => other?,
         };
-        let Some(secret) = entry.secret() else {
-            bail!("it joined through OCM; delete its ManagedCluster")
+        let (false, Some(secret)) = (ocm.detach(&entry).await?, entry.secret()) else {
+            return Ok(None);
         };
         let minted = Minted::of(secret);
         deadline

@@ -4,9 +4,11 @@ use serde_json::json;
 
 use crate::{
     batch::Batch,
+    exit::Misuse,
     flags::{DryRunFlag, Global},
     hub::Hub,
     join::{self, Joined, SecretEngine, SecretFlags, Settings, Source, Sources},
+    ocm::{OcmEngine, OcmFlags},
     output::{self, Format},
     ui,
 };
@@ -17,7 +19,8 @@ use crate::{
   kubectl fleet join prod.kubeconfig --name prod --labels env=prod
   kubectl fleet join eks.kubeconfig --service-account
   kubectl fleet join ~/.kube/config --all-contexts
-  kubectl fleet join renewed.kubeconfig --name prod --overwrite")]
+  kubectl fleet join renewed.kubeconfig --name prod --overwrite
+  kubectl fleet join edge.kubeconfig --engine ocm")]
 pub struct Join {
     #[command(flatten)]
     sources: Sources,
@@ -42,16 +45,21 @@ pub struct Join {
     batch: Batch,
     #[command(flatten)]
     secret_flags: SecretFlags,
+    #[command(flatten)]
+    ocm_flags: OcmFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Engine {
     /// The hub keeps the member's credential in a Secret, in KubeVela's format
     ClusterGateway,
+    /// The member runs Open Cluster Management's agent, and the hub keeps no credential
+    Ocm,
 }
 
 impl Join {
     pub async fn run(self, global: &Global) -> Result<()> {
+        self.refuse_other_engines_flags()?;
         let mut sources = self.sources.read()?;
         let hub = Hub::connect(global).await?;
         hub.refuse_stray_namespace_flag()?;
@@ -69,10 +77,30 @@ impl Join {
                     })
                     .await
             }
+            Engine::Ocm => {
+                let engine = OcmEngine::new(&hub, &settings, &self.ocm_flags).await?;
+                self.batch
+                    .run("join", sources, |source| async {
+                        self.report(engine.join(source.candidate?).await?)
+                    })
+                    .await
+            }
         };
         self.print_secrets(&outcomes.done)?;
         join::report_matches(&hub, &outcomes.done, self.rerun_apps, settings.dry_run).await?;
         outcomes.finish()
+    }
+
+    fn refuse_other_engines_flags(&self) -> Result<(), Misuse> {
+        match self.engine {
+            Engine::ClusterGateway if self.ocm_flags.any_given() => Err(Misuse(
+                "--in-cluster-bootstrap, --hub-endpoint, --image-registry, --ocm-version and --mode are for the ocm engine; add --engine ocm, or leave them out",
+            )),
+            Engine::Ocm if self.secret_flags.any_given() || self.output.is_some() => Err(Misuse(
+                "--engine ocm stores no credential, so it takes none of --endpoint, --proxy-url, --service-account, --cluster-role, --overwrite, --no-verify, --via-gateway and --output; leave them out",
+            )),
+            _ => Ok(()),
+        }
     }
 
     fn settings(&self, hub: &Hub<'_>) -> Result<Settings> {

@@ -5,7 +5,7 @@ use fleet_core::{Endpoint, Server, endpoint::ProxyUrl, login::Unstorable, text::
 
 use crate::{account::Grant, exit::Misuse, join::Source, ui};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Options of the cluster-gateway engine")]
 pub struct SecretFlags {
     /// The address to store, if the hub needs another than the kubeconfig's
@@ -38,6 +38,10 @@ pub struct Route {
 }
 
 impl SecretFlags {
+    pub fn any_given(&self) -> bool {
+        *self != Self::default()
+    }
+
     pub(super) fn route(&self, is_batch: bool) -> Result<Route> {
         ensure!(
             !is_batch || self.endpoint.is_none(),

@@ -1,0 +1,238 @@
+//! The steps of a detach. Each side's finalizers are lifted by what the next step removes, so the
+//! order is hub, Klusterlet, operator.
+
+mod hub_side;
+
+use anyhow::{Context, Result, bail, ensure};
+use fleet_core::{client, kubeconfig::Resolved, probe};
+use kube::Client;
+
+use super::{
+    bootstrap, flags::Release, installed::Installed, klusterlet::Klusterlet, may_be_managed,
+    steps::Steps,
+};
+use crate::{
+    condition,
+    flags::DryRun,
+    hub::{Entry, Hub},
+    output,
+};
+
+const HUB_ONLY: &str = "--hub-only detaches it on the hub alone";
+
+#[derive(Clone, Copy)]
+pub struct OcmDetach<'a> {
+    pub hub: &'a Hub<'a>,
+    /// From `--kubeconfig-path`.
+    pub given: Option<&'a Resolved>,
+    pub hub_only: bool,
+    pub force: bool,
+    pub dry_run: DryRun,
+}
+
+/// The cluster that `--kubeconfig-path` leads to.
+struct Reached {
+    client: Client,
+    id: Option<String>,
+    installed: Installed,
+    is_for_hub: Option<bool>,
+}
+
+impl OcmDetach<'_> {
+    /// Detaches the entry if it joined through OCM, and says whether it did.
+    pub async fn detach(self, entry: &Entry) -> Result<bool> {
+        if !may_be_managed(entry) {
+            return Ok(false);
+        }
+        let (name, checks) = (entry.name(), self.hub.global.deadline());
+        let cluster = match entry {
+            Entry::Managed(cluster) => Some((**cluster).clone()),
+            Entry::Secret(_) => checks.run(self.hub.managed_cluster(&name.parse()?)).await?,
+        };
+        let Some(cluster) = cluster else {
+            return Ok(false);
+        };
+        let is_heard = condition::require(&cluster.data, condition::OCM_AVAILABLE).is_ok();
+        let cluster = Entry::Managed(cluster.into());
+        if !self.force {
+            checks.run(self.refuse_if_in_use(&cluster)).await?;
+        }
+        let member = match self.given {
+            Some(given) => {
+                let reached = checks.run(self.reach(given)).await;
+                let reached =
+                    reached.with_context(|| format!("cannot reach the member ({HUB_ONLY})"))?;
+                reached.checked(&cluster)?
+            }
+            None if self.hub_only => None,
+            None => bail!(
+                "it joined through OCM, so the hub has no credential with which to remove its agent; give the member's kubeconfig with --kubeconfig-path, or {HUB_ONLY}"
+            ),
+        };
+
+        let steps = self.steps(name);
+        checks.run(self.delete(&cluster)).await?;
+        if !self.dry_run.is_on() {
+            let has_agent = is_heard
+                && member
+                    .iter()
+                    .any(|found| found.installed.klusterlet.is_some());
+            let released = || hub_side::released(self.hub, &cluster, has_agent);
+            steps.wait("removing it from the hub", released).await?;
+            steps
+                .deadline
+                .run(bootstrap::sweep(&self.hub.client, name))
+                .await?;
+        }
+        if entry.secret().is_some() {
+            // Left there, the add-on's Secret would still count as the cluster.
+            let delete = steps.deadline.run(self.delete(entry));
+            delete.await.context("cannot delete the gateway's Secret")?;
+        }
+        match &member {
+            Some(member) => self.clear_member(member, steps).await?,
+            None if self.given.is_some() => steps.note("the member has no agent for it, and was left as it is"),
+            None => steps.note(format_args!(
+                "the agent and the operator stay on the member; `kubectl fleet detach {name} -p KUBECONFIG` removes them at any time"
+            )),
+        }
+        steps.note(format_args!(
+            "its namespace and CSRs stay on the hub; the agent's certificate stays valid until it expires, and regains its rights if a cluster named \"{name}\" is accepted again"
+        ));
+        output::line(self.dry_run.result(name, "detached"))?;
+        Ok(true)
+    }
+
+    /// For a name that the hub no longer has: removes what the member still has for it, after
+    /// `--hub-only` or a detach that was cut off. Says whether there was anything.
+    pub async fn finish(self, name: &str) -> Result<bool> {
+        let Some(given) = self.given else {
+            return Ok(false);
+        };
+        let (steps, checks) = (self.steps(name), self.hub.global.deadline());
+        // A ManagedCluster that this user may not see is not one that has gone.
+        let on_hub =
+            checks.run(async { client::found(self.hub.managed_clusters().get(name).await) });
+        if !matches!(on_hub.await, Ok(None)) {
+            return Ok(false);
+        }
+        let member = match checks.run(self.reach(given)).await {
+            Ok(member) if member.serves(name) => member,
+            Ok(_) => return Ok(false),
+            Err(error) => {
+                let why = crate::ui::describe(&error);
+                steps.warn(format_args!(
+                    "cannot look for an agent left on the member: {why}"
+                ));
+                return Ok(false);
+            }
+        };
+        if !self.dry_run.is_on() {
+            checks.run(bootstrap::sweep(&self.hub.client, name)).await?;
+        }
+        self.clear_member(&member, steps).await?;
+        output::line(self.dry_run.result(name, "detached"))?;
+        Ok(true)
+    }
+
+    fn steps(self, cluster: &str) -> Steps<'_> {
+        Steps {
+            cluster,
+            deadline: self.hub.global.long_deadline(),
+        }
+    }
+
+    /// OCM itself refuses nothing, and has the agent delete the workloads of every ManifestWork.
+    async fn refuse_if_in_use(self, cluster: &Entry) -> Result<()> {
+        if is_going(cluster) {
+            return Ok(());
+        }
+        self.hub
+            .clear_to_delete(cluster, false, self.dry_run)
+            .await?;
+        if self.dry_run != DryRun::Client {
+            self.hub.delete(cluster, DryRun::Server).await?;
+        }
+        Ok(())
+    }
+
+    async fn delete(self, entry: &Entry) -> Result<()> {
+        if is_going(entry) {
+            return Ok(());
+        }
+        if self.force {
+            self.hub.clear_to_delete(entry, true, self.dry_run).await?;
+        }
+        if !self.dry_run.is_on() {
+            self.hub.delete(entry, DryRun::None).await?;
+        }
+        Ok(())
+    }
+
+    async fn reach(self, given: &Resolved) -> Result<Reached> {
+        let client = client::connect(&given.access, &self.hub.member_options()).await?;
+        let id = probe::prove(&client).await?.id;
+        let installed = Installed::on(&client).await?;
+        Ok(Reached {
+            is_for_hub: installed.is_for(self.hub, None).await?,
+            client,
+            id,
+            installed,
+        })
+    }
+
+    async fn clear_member(self, member: &Reached, steps: Steps<'_>) -> Result<()> {
+        if self.dry_run.is_on() {
+            steps.note("would remove the Klusterlet and the operator from the member");
+            return Ok(());
+        }
+        let (client, installed) = (&member.client, &member.installed);
+        let klusterlet =
+            Klusterlet::new(client, installed, steps.cluster, None, &Release::default());
+        let remove = async {
+            steps
+                .show("removing the Klusterlet", klusterlet.remove_agent(steps))
+                .await?;
+            steps
+                .run("removing the operator", klusterlet.remove_operator())
+                .await
+        };
+        let other = (remove.await)
+            .context("it has left the hub, but run this again to finish on the member")?;
+        match other {
+            Some(other) => steps.note(format_args!("the operator stays after all, since klusterlet/{other} needs it")),
+            None => steps.note(
+                "the CRDs that the operator made stay on the member; deleting the one of AppliedManifestWorks deletes any workloads that are left",
+            ),
+        }
+        Ok(())
+    }
+}
+
+impl Reached {
+    fn serves(&self, name: &str) -> bool {
+        self.installed.is_named(name) && self.is_for_hub == Some(true)
+    }
+
+    /// Refuses another cluster than the entry's. `None` means that it is the right one, but that
+    /// what it has of OCM is not for this entry.
+    fn checked(self, cluster: &Entry) -> Result<Option<Self>> {
+        let name = cluster.name();
+        let (Some(recorded), Some(found)) = (cluster.id(), &self.id) else {
+            ensure!(
+                self.serves(name),
+                "nothing shows that --kubeconfig-path leads to this member: it has no Klusterlet for \"{name}\" that calls this hub; give this member's, or {HUB_ONLY}"
+            );
+            return Ok(Some(self));
+        };
+        ensure!(
+            recorded == found,
+            "--kubeconfig-path leads to another cluster; give this member's"
+        );
+        Ok((self.installed.is_named(name) && self.is_for_hub != Some(false)).then_some(self))
+    }
+}
+
+fn is_going(entry: &Entry) -> bool {
+    entry.metadata().deletion_timestamp.is_some()
+}

@@ -1,0 +1,155 @@
+//! Getting the agent its certificate.
+
+use anyhow::{Context, Result, bail, ensure};
+use fleet_core::{certificate, resources, text::first_few};
+use k8s_openapi::api::{
+    authorization::v1::SelfSubjectAccessReview, certificates::v1::CertificateSigningRequest,
+};
+use kube::{Api, Client, ResourceExt, api::ListParams};
+use serde_json::{Value, from_value, json};
+
+use super::{
+    CLUSTER_NAME_LABEL,
+    csr::{Expected, SIGNER},
+    klusterlet::Klusterlet,
+};
+use crate::{condition, deadline::Wait, flags::DryRun};
+
+/// An agent that sees this many CSRs for its cluster makes no more.
+const AGENT_LIMIT: usize = 10;
+
+pub struct Handshake<'a> {
+    pub hub: &'a Client,
+    pub klusterlet: &'a Klusterlet,
+    pub expected: Expected<'a>,
+}
+
+/// The CSRs with a cluster's label, oldest first.
+pub async fn requests_for(hub: &Client, cluster: &str) -> Result<Vec<CertificateSigningRequest>> {
+    let labelled = ListParams::default().labels(&format!("{CLUSTER_NAME_LABEL}={cluster}"));
+    let listed = Api::<CertificateSigningRequest>::all(hub.clone())
+        .list(&labelled)
+        .await;
+    let mut requests = listed.context("cannot list CSRs")?.items;
+    requests.sort_by_key(ResourceExt::creation_timestamp);
+    Ok(requests)
+}
+
+/// Finds out before the member is touched.
+pub async fn require_right_to_approve(hub: &Client) -> Result<()> {
+    let group = "certificates.k8s.io";
+    for attributes in [
+        json!({"group": group, "verb": "update", "resource": "certificatesigningrequests", "subresource": "approval"}),
+        json!({"group": group, "verb": "approve", "resource": "signers", "name": SIGNER}),
+    ] {
+        // The API server also takes a right over every signer of the domain.
+        let mut for_domain = attributes.clone();
+        for_domain["name"] = json!("kubernetes.io/*");
+        ensure!(
+            may(hub, attributes).await? || may(hub, for_domain).await?,
+            "you may not approve the agent's CSR; ask for `update` on certificatesigningrequests/approval and `approve` on the signer {SIGNER}"
+        );
+    }
+    Ok(())
+}
+
+async fn may(hub: &Client, attributes: Value) -> Result<bool> {
+    let review = from_value(json!({"spec": {"resourceAttributes": attributes}}))?;
+    let answer = Api::<SelfSubjectAccessReview>::all(hub.clone())
+        .create(&DryRun::None.post(), &review)
+        .await?;
+    Ok(answer.status.is_some_and(|status| status.allowed))
+}
+
+impl Handshake<'_> {
+    /// Done once the agent has asked for a certificate.
+    pub async fn asked(&self) -> Result<Wait<()>> {
+        let all = requests_for(self.hub, self.expected.cluster).await?;
+        let mut passed_over = Vec::new();
+        for request in &all {
+            match self.expected.check(&json!(request)) {
+                Ok(()) => return Ok(Wait::Done(())),
+                Err(why) => passed_over.push(format!("{} ({why})", request.name_any())),
+            }
+        }
+        let mut reasons = vec!["the agent has sent no CSR".to_owned()];
+        reasons.extend(self.klusterlet.agent_trouble().await?);
+        if !passed_over.is_empty() {
+            reasons.push(format!("passed over {}", first_few(&passed_over, 3)));
+        }
+        if all.len() >= AGENT_LIMIT {
+            reasons.push(format!(
+                "it sends none while {AGENT_LIMIT} have its label, so delete the old ones"
+            ));
+        }
+        Ok(Wait::Because(reasons.join("; ")))
+    }
+
+    /// Approves this join's requests, and is done once the agent has stored the certificate of
+    /// one. There are several if the agent restarted, and their times do not say which is live.
+    pub async fn certified(&self) -> Result<Wait<()>> {
+        let mut ours = requests_for(self.hub, self.expected.cluster).await?;
+        ours.retain(|request| self.expected.check(&json!(request)).is_ok());
+        let stored = self.klusterlet.certificate().await?;
+        let stored = stored.and_then(|pem| certificate::from_pem(&pem));
+        let is_stored = |request: &CertificateSigningRequest| {
+            stored.is_some() && issued(request).and_then(certificate::from_pem) == stored
+        };
+        if ours.iter().any(is_stored) {
+            return Ok(Wait::Done(()));
+        }
+        let Some(newest) = ours.last() else {
+            return Ok(Wait::Because("the agent's CSR was deleted".to_owned()));
+        };
+        let name = newest.name_any();
+        if let Some(refusal) = verdict(newest, &["Denied", "Failed"]) {
+            bail!("the CSR {name} has {refusal}; find out why, then run this again");
+        }
+        for request in &ours {
+            if verdict(request, &["Approved", "Denied", "Failed"]).is_none() {
+                self.approve(request).await?;
+            }
+        }
+        if issued(newest).is_none() {
+            return Ok(Wait::Because(format!(
+                "the CSR {name} is approved but not signed; check that the hub's controller manager signs for {SIGNER}"
+            )));
+        }
+        let mut reasons = vec![format!(
+            "the agent has not stored the certificate of the CSR {name}"
+        )];
+        reasons.extend(self.klusterlet.agent_trouble().await?);
+        Ok(Wait::Because(reasons.join("; ")))
+    }
+
+    /// The resource version makes sure that what is approved is what was checked.
+    async fn approve(&self, request: &CertificateSigningRequest) -> Result<()> {
+        let mut approved = request.clone();
+        let conditions = &mut approved.status.get_or_insert_default().conditions;
+        conditions.get_or_insert_default().push(from_value(json!({
+            "type": "Approved",
+            "status": "True",
+            "reason": "FleetJoin",
+            "message": "kubectl fleet join made the identity that asked for it",
+        }))?);
+        let name = request.name_any();
+        Api::<CertificateSigningRequest>::all(self.hub.clone())
+            .replace_subresource("approval", &name, &DryRun::None.post(), &approved)
+            .await
+            .with_context(|| format!("cannot approve the CSR {name}"))?;
+        Ok(())
+    }
+}
+
+fn issued(request: &CertificateSigningRequest) -> Option<&[u8]> {
+    Some(&request.status.as_ref()?.certificate.as_ref()?.0)
+}
+
+/// The first of these conditions that the request has, described.
+fn verdict(request: &CertificateSigningRequest, kinds: &[&str]) -> Option<String> {
+    let request = json!(request);
+    let found = kinds
+        .iter()
+        .find_map(|kind| resources::condition(&request, kind));
+    found.map(condition::describe)
+}

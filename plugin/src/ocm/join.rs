@@ -1,0 +1,319 @@
+//! The steps of a join.
+
+use anyhow::{Context, Result, bail, ensure};
+use fleet_core::{
+    Server,
+    client::{self, found},
+    probe,
+};
+use kube::{Client, api::ListParams};
+
+use super::{
+    OcmFlags,
+    address::Addresses,
+    bootstrap::{self, Bootstrap},
+    csr::Expected,
+    flags::Release,
+    handshake::{self, Handshake},
+    installed::Installed,
+    klusterlet::Klusterlet,
+    registration::{self, Registration},
+    steps::Steps,
+};
+use crate::{
+    deadline::Wait,
+    flags::DryRun,
+    hub::Hub,
+    identity::Identity,
+    join::{Candidate, Change, Joined, Roster, Settings},
+    namespace, ui,
+};
+
+pub struct OcmEngine<'a> {
+    hub: &'a Hub<'a>,
+    settings: &'a Settings,
+    flags: &'a OcmFlags,
+    addresses: Addresses,
+    roster: Roster<'a>,
+}
+
+/// A join that has passed every check.
+struct Plan<'a> {
+    member: Client,
+    registration: Registration<'a>,
+    klusterlet: Klusterlet,
+    /// Where the agent is to call the hub.
+    server: Server,
+    /// It has joined, and runs as the flags ask.
+    is_settled: bool,
+}
+
+impl<'a> OcmEngine<'a> {
+    /// Checks the hub, once for all the clusters.
+    pub async fn new(
+        hub: &'a Hub<'a>,
+        settings: &'a Settings,
+        flags: &'a OcmFlags,
+    ) -> Result<Self> {
+        let check = async {
+            let one = ListParams::default().limit(1);
+            found(hub.managed_clusters().list_metadata(&one).await)
+                .context("cannot list ManagedClusters")?
+                .context("the hub does not run Open Cluster Management: it has no ManagedCluster API; install that with `clusteradm init`, or leave out --engine ocm")?;
+            handshake::require_right_to_approve(&hub.client).await?;
+            Addresses::find(hub, flags).await
+        };
+        Ok(Self {
+            addresses: hub.global.deadline().run(check).await?,
+            roster: Roster::new(hub),
+            hub,
+            settings,
+            flags,
+        })
+    }
+
+    pub async fn join(&self, candidate: Candidate) -> Result<Joined> {
+        let (name, dry_run) = (candidate.name.as_str(), self.settings.dry_run);
+        registration::check_name(name, self.hub)?;
+        let steps = Steps {
+            cluster: name,
+            deadline: self.hub.global.long_deadline(),
+        };
+        // Nothing waits for a Pod yet, so a hung member is given up on sooner.
+        let checks = Steps {
+            deadline: self.hub.global.deadline(),
+            ..steps
+        };
+        let plan = checks.run(
+            "checking the hub, the member and the name",
+            self.plan(&candidate),
+        );
+        let Some(mut plan) = plan.await? else {
+            return Ok(Joined::skipped_hub(&candidate));
+        };
+
+        let had_joined = plan.registration.has_joined();
+        let prepare = async {
+            let is_changed = plan.registration.write(dry_run).await?;
+            self.addresses.publish(self.hub, dry_run).await?;
+            if !dry_run.is_on() {
+                bootstrap::sweep(&self.hub.client, name).await?;
+            }
+            Ok(is_changed)
+        };
+        let is_changed = steps
+            .run(&dry_run.mark("recording it on the hub"), prepare)
+            .await?;
+        if let Some(wanted) = &self.settings.create_namespace {
+            let create = steps
+                .deadline
+                .run(namespace::ensure(&plan.member, wanted, dry_run));
+            (create.await).context("on the member (--create-namespace= skips this)")?;
+        }
+        if !plan.is_settled {
+            self.enrol(&plan, steps).await?;
+        }
+        Ok(Joined {
+            name: name.to_owned(),
+            change: match (plan.is_settled, is_changed, had_joined) {
+                (true, true, _) => Change::Relabelled,
+                (true, false, _) => Change::Unchanged,
+                (false, _, true) => Change::Renewed,
+                (false, _, false) => Change::Joined,
+            },
+            labels: plan.registration.labels(),
+            secret: None,
+        })
+    }
+
+    /// Writes nothing. `None` means that the candidate is the hub and is to be skipped.
+    async fn plan<'c>(&'c self, candidate: &'c Candidate) -> Result<Option<Plan<'c>>> {
+        let (hub, name) = (self.hub, candidate.name.as_str());
+        let endpoint = &candidate.access.server.endpoint;
+        let sign_in = async {
+            let member = client::connect(&candidate.access, &hub.member_options()).await?;
+            anyhow::Ok((probe::prove(&member).await?.id, member))
+        };
+        let (id, member) =
+            (sign_in.await).with_context(|| format!("cannot sign in to {endpoint}"))?;
+
+        let installed = Installed::on(&member).await?;
+        let calls_chosen = (installed.server.as_ref())
+            .is_some_and(|server| server.endpoint == self.addresses.chosen.endpoint);
+        let is_for_hub = installed
+            .is_for(hub, Some(&self.addresses.chosen.endpoint))
+            .await?;
+        let is_installed =
+            installed.klusterlet.is_some() && installed.is_named(name) && is_for_hub == Some(true);
+        let registration = Registration::open(hub, candidate, id.clone(), is_installed).await?;
+        let identity = Identity {
+            id,
+            endpoint: Some(endpoint.clone()),
+        };
+        if !registration.has_joined()
+            && !self
+                .roster
+                .admit(candidate, &identity, self.settings)
+                .await?
+        {
+            return Ok(None);
+        }
+        self.refuse_takeover(&installed, name, is_for_hub).await?;
+        registration.check_namespace(&installed).await?;
+
+        // A member that has joined keeps whatever the flags do not name.
+        let running = (installed.klusterlet.as_ref())
+            .filter(|_| is_installed && registration.has_joined())
+            .map(|klusterlet| Release::of(&klusterlet.data));
+        let release = self.flags.release(running.clone().unwrap_or_default());
+        let kept = (installed.server.clone())
+            .filter(|_| running.is_some() && !self.flags.names_an_address());
+        let klusterlet = Klusterlet::new(&member, &installed, name, hub.id().await?, &release);
+        let is_settled = registration.is_available()
+            && running == Some(release)
+            && (kept.is_some() || calls_chosen)
+            && klusterlet.certificate().await?.is_some();
+
+        let server = kept.unwrap_or_else(|| self.addresses.chosen.clone());
+        if server.endpoint.is_loopback() && !endpoint.is_loopback() {
+            ui::warn(format_args!(
+                "{name}: the agent is to call {}, which to it means its own Pod; give the hub's address with --hub-endpoint",
+                server.endpoint
+            ));
+        }
+        if !is_settled && self.settings.dry_run != DryRun::Client {
+            registration.rehearse().await?;
+        }
+        Ok(Some(Plan {
+            member,
+            registration,
+            klusterlet,
+            server,
+            is_settled,
+        }))
+    }
+
+    /// A member has one Klusterlet, and pointing it elsewhere would take its workloads away.
+    async fn refuse_takeover(
+        &self,
+        installed: &Installed,
+        name: &str,
+        is_for_hub: Option<bool>,
+    ) -> Result<()> {
+        if installed.klusterlet.is_none() {
+            return Ok(());
+        }
+        let is_free = match (is_for_hub, &installed.cluster) {
+            (Some(false), _) | (_, None) => false,
+            (_, Some(former)) if former == name => true,
+            (None, Some(_)) => false,
+            (Some(true), Some(former)) => {
+                let holder = found(self.hub.managed_clusters().get_metadata(former).await)?;
+                ensure!(
+                    holder.is_none(),
+                    "its agent is already registered here as \"{former}\", and a member has only one; detach that first"
+                );
+                true
+            }
+        };
+        if !is_free {
+            bail!(
+                "its agent is already registered as {}; detach it there, or if that hub is gone, run `kubectl delete klusterlet klusterlet` on the member",
+                installed.describe()
+            );
+        }
+        Ok(())
+    }
+
+    /// From the operator to an available cluster. The bootstrap identity goes however that ends.
+    async fn enrol(&self, plan: &Plan<'_>, steps: Steps<'_>) -> Result<()> {
+        let dry_run = self.settings.dry_run;
+        let install = plan.klusterlet.install_operator(steps, dry_run);
+        steps
+            .show(&dry_run.mark("applying the klusterlet operator"), install)
+            .await?;
+        if dry_run.is_on() {
+            steps.note(format_args!(
+                "would start an agent that calls {}, approve its CSR and accept the cluster",
+                plan.server.endpoint
+            ));
+            return Ok(());
+        }
+        let bootstrap = Bootstrap::new(&self.hub.client, steps.cluster)?;
+        let outcome = self.shake_hands(plan, &bootstrap, steps).await;
+        let revoke = steps
+            .renewed()
+            .run("revoking the bootstrap identity", bootstrap.revoke());
+        match (outcome, revoke.await) {
+            (Ok(()), revoked) => revoked.context("it has joined, but run this again to finish"),
+            (Err(cause), revoked) => {
+                if let Err(error) = revoked {
+                    steps.warn(format_args!(
+                        "{}; its token expires by itself",
+                        ui::describe(&error)
+                    ));
+                }
+                steps.note(format_args!(
+                    "run this again to go on, or undo it with `kubectl fleet detach {} -p KUBECONFIG`",
+                    steps.cluster
+                ));
+                Err(cause)
+            }
+        }
+    }
+
+    async fn shake_hands(
+        &self,
+        plan: &Plan<'_>,
+        bootstrap: &Bootstrap,
+        steps: Steps<'_>,
+    ) -> Result<()> {
+        let Plan {
+            registration,
+            klusterlet,
+            server,
+            ..
+        } = plan;
+        let (hub, cluster) = (&self.hub.client, steps.cluster);
+        let issue = async {
+            bootstrap::sweep_requests(hub, cluster).await?;
+            bootstrap.issue(steps.deadline.left()).await
+        };
+        let pass = steps.run("making a bootstrap identity", issue).await?;
+        let kubeconfig = pass.kubeconfig(server)?;
+        let start = klusterlet.start_agent(steps, &kubeconfig);
+        let agent_id = steps.show("applying the Klusterlet", start).await?;
+        steps
+            .wait("waiting for the operator", || klusterlet.applied())
+            .await?;
+
+        let expected = Expected {
+            cluster,
+            requester: &pass.requester,
+            agent_id: agent_id.as_deref(),
+        };
+        let handshake = Handshake {
+            hub,
+            klusterlet,
+            expected,
+        };
+        let calling = format!("waiting for the agent to call {}", server.endpoint);
+        steps.wait(&calling, || handshake.asked()).await?;
+        steps
+            .wait("approving its CSR", || handshake.certified())
+            .await?;
+        steps
+            .run("accepting the cluster", registration.accept())
+            .await?;
+        let available = || async {
+            let Wait::Because(why) = registration.available().await? else {
+                return Ok(Wait::Done(()));
+            };
+            let reasons = [vec![why], klusterlet.agent_trouble().await?].concat();
+            Ok(Wait::Because(reasons.join("; ")))
+        };
+        steps
+            .wait("waiting for it to be available", available)
+            .await
+    }
+}

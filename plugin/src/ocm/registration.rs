@@ -1,0 +1,235 @@
+//! The member's ManagedCluster: whether it may have the name, and writing it.
+
+use anyhow::{Context, Result, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use fleet_core::{
+    Trust, client::found, keys::annotation, labels::Labels, name::is_dns_label, rules,
+    secret::SecretView,
+};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Api, ResourceExt, api::Patch, core::DynamicObject};
+use serde_json::{Value, json};
+
+use super::{
+    CLUSTER_NAME_LABEL, address, csr, installed::Installed, is_addon_secret, steps::unless,
+};
+use crate::{
+    condition,
+    deadline::Wait,
+    flags::DryRun,
+    hub::{Hub, visible},
+    join::Candidate,
+    ui,
+};
+
+const TAKEN: &str = "detach that one first, or choose another --name";
+
+pub struct Registration<'a> {
+    hub: &'a Hub<'a>,
+    candidate: &'a Candidate,
+    id: Option<String>,
+    /// The ManagedCluster as last seen.
+    current: Option<DynamicObject>,
+}
+
+/// The checks that need no server.
+pub fn check_name(name: &str, hub: &Hub<'_>) -> Result<()> {
+    rules::reserved_name(name, &hub.policy)?;
+    ensure!(
+        is_dns_label(name),
+        "OCM makes a namespace of the name, so it can have no dot and at most 63 characters; choose another --name"
+    );
+    ensure!(
+        name != csr::ALL_CLUSTERS,
+        "OCM would give this cluster's rights to every agent, since their group has that name; choose another --name"
+    );
+    Ok(())
+}
+
+impl<'a> Registration<'a> {
+    /// Refuses a name that is another cluster's. `is_installed` says that the member's Klusterlet
+    /// is registered on this hub under this name.
+    pub async fn open(
+        hub: &'a Hub<'a>,
+        candidate: &'a Candidate,
+        id: Option<String>,
+        is_installed: bool,
+    ) -> Result<Self> {
+        let name = candidate.name.as_str();
+        let secret = visible(hub.secrets().get(name).await).context("cannot read the registry")?;
+        let secret = secret.as_ref().map(SecretView::from);
+        ensure!(
+            secret.is_none_or(|secret| !secret.is_cluster() || is_addon_secret(secret)),
+            "the name is taken by a cluster whose credential the hub keeps; {TAKEN}"
+        );
+        let current = found(hub.managed_clusters().get(name).await)?;
+        if let Some(current) = &current {
+            ensure!(
+                current.metadata.deletion_timestamp.is_none(),
+                "a cluster of that name is being detached; finish that with `kubectl fleet detach {name}`"
+            );
+            let is_ours = match (current.annotations().get(annotation::CLUSTER_ID), &id) {
+                (Some(recorded), Some(id)) => recorded == id,
+                (Some(_), None) => is_installed,
+                (None, _) => is_installed || !has_joined(current),
+            };
+            ensure!(is_ours, "the name is taken by another cluster; {TAKEN}");
+        }
+        Ok(Self {
+            hub,
+            candidate,
+            id,
+            current,
+        })
+    }
+
+    /// OCM adopts the hub's namespace of the cluster's name, and gives the agent rights in it.
+    pub async fn check_namespace(&self, installed: &Installed) -> Result<()> {
+        let name = self.name();
+        let namespaces = Api::<Namespace>::all(self.hub.client.clone());
+        let Some(namespace) = visible(namespaces.get_metadata(name).await)? else {
+            return Ok(());
+        };
+        ensure!(
+            namespace.metadata.deletion_timestamp.is_none(),
+            "the hub's namespace {name} is being deleted; wait until it is gone"
+        );
+        if self.is_accepted() {
+            return Ok(());
+        }
+        ensure!(
+            namespace.labels().contains_key(CLUSTER_NAME_LABEL),
+            "the hub has a namespace {name}, in which OCM would give the member rights; choose another --name, or allow it with `kubectl label namespace {name} {CLUSTER_NAME_LABEL}={name}`"
+        );
+        if !installed.is_named(name) {
+            ui::warn(format_args!(
+                "{name}: if a cluster had this name before, its agent's certificate works again until it expires"
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn has_joined(&self) -> bool {
+        self.current.as_ref().is_some_and(has_joined)
+    }
+
+    pub fn is_available(&self) -> bool {
+        self.is_accepted()
+            && (self.current.as_ref()).is_some_and(|found| hindrance(found).is_none())
+    }
+
+    fn is_accepted(&self) -> bool {
+        (self.current.as_ref()).is_some_and(|found| found.data["spec"]["hubAcceptsClient"] == true)
+    }
+
+    /// The labels that the cluster has once it is written.
+    pub fn labels(&self) -> Labels {
+        let current = self.current.iter().flat_map(|found| found.labels().clone());
+        current.chain(self.candidate.labels.clone()).collect()
+    }
+
+    /// Asks the hub, as a dry run, whether it would take the cluster and let this user accept it.
+    pub async fn rehearse(&self) -> Result<()> {
+        self.send(Some(true), DryRun::Server).await.map(drop)
+    }
+
+    /// Records the cluster without accepting it, and says whether that changed anything.
+    pub async fn write(&mut self, dry_run: DryRun) -> Result<bool> {
+        let current = self.current.as_ref().map(|found| json!(found));
+        let mut merged = current.clone().unwrap_or_default();
+        json_patch::merge(&mut merged, &self.fields());
+        if current == Some(merged) {
+            return Ok(false);
+        }
+        let written = self.send(None, dry_run).await?;
+        if !dry_run.is_on() {
+            self.current = written;
+        }
+        Ok(true)
+    }
+
+    pub async fn accept(&self) -> Result<()> {
+        self.send(Some(true), DryRun::None).await.map(drop)
+    }
+
+    /// Done once the agent has reported in.
+    pub async fn available(&self) -> Result<Wait<()>> {
+        let cluster = self.hub.managed_clusters().get(self.name()).await?;
+        Ok(unless(hindrance(&cluster)))
+    }
+
+    fn name(&self) -> &str {
+        self.candidate.name.as_str()
+    }
+
+    /// What this join has to say about the cluster.
+    fn fields(&self) -> Value {
+        let mut fields = json!({"metadata": {}, "spec": {}});
+        let annotations = [
+            (annotation::ALIAS, &self.candidate.alias),
+            (annotation::CLUSTER_ID, &self.id),
+        ];
+        for (key, value) in annotations.into_iter().filter(|(_, value)| value.is_some()) {
+            fields["metadata"]["annotations"][key] = json!(value);
+        }
+        for (key, value) in &self.candidate.labels {
+            fields["metadata"]["labels"][key] = json!(value);
+        }
+        // KubeVela passes over a ManagedCluster without an address.
+        const CONFIGS: &str = "managedClusterClientConfigs";
+        let server = &self.candidate.access.server;
+        let has_address =
+            (self.current.iter()).any(|found| found.data["spec"][CONFIGS][0].is_object());
+        if !has_address && server.endpoint.is_https() {
+            let mut config = json!({"url": server.endpoint.to_string()});
+            if let Trust::Ca(bundle) = &server.trust {
+                config["caBundle"] =
+                    json!(BASE64_STANDARD.encode(address::certificates_only(bundle)));
+            }
+            fields["spec"][CONFIGS] = json!([config]);
+        }
+        fields
+    }
+
+    async fn send(&self, accept: Option<bool>, dry_run: DryRun) -> Result<Option<DynamicObject>> {
+        let (clusters, mut fields) = (self.hub.managed_clusters(), self.fields());
+        if let Some(accept) = accept.or(self.current.is_none().then_some(false)) {
+            fields["spec"]["hubAcceptsClient"] = json!(accept);
+        }
+        let sent = match &self.current {
+            Some(current) => {
+                // Fails if another object has taken the name.
+                fields["metadata"]["uid"] = json!(current.uid());
+                let (params, patch) = (dry_run.patch(), Patch::Merge(fields));
+                dry_run
+                    .send(clusters.patch(self.name(), &params, &patch))
+                    .await
+            }
+            None => {
+                fields["apiVersion"] = json!("cluster.open-cluster-management.io/v1");
+                fields["kind"] = json!("ManagedCluster");
+                fields["metadata"]["name"] = json!(self.name());
+                let cluster = serde_json::from_value(fields)?;
+                dry_run
+                    .send(clusters.create(&dry_run.post(), &cluster))
+                    .await
+            }
+        };
+        sent.context("cannot write the ManagedCluster")
+    }
+}
+
+fn has_joined(cluster: &DynamicObject) -> bool {
+    condition::require(&cluster.data, "ManagedClusterJoined").is_ok()
+}
+
+/// The first thing that an accepted cluster still lacks.
+fn hindrance(cluster: &DynamicObject) -> Option<String> {
+    let require = |kind| condition::require(&cluster.data, kind).err();
+    let of_hub = require("HubAcceptedManagedCluster")
+        .map(|why| format!("{why}; check that the hub's registration controller runs"));
+    of_hub
+        .or_else(|| require("ManagedClusterJoined"))
+        .or_else(|| require(condition::OCM_AVAILABLE))
+        .map(|why| format!("the ManagedCluster: {why}"))
+}
