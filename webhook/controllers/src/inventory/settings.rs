@@ -169,7 +169,9 @@ impl Settings {
         let mode = self
             .db_sslmode
             .or(parameter("sslmode").map(|_| target.get_ssl_mode()));
-        secure(target, mode, ca.as_deref())
+        let address = parameter("hostaddr").or_else(|| std::env::var("PGHOSTADDR").ok());
+        let is_local = is_local(&target, address.as_deref());
+        secure(target, is_local, mode, ca.as_deref())
     }
 
     fn target_from_parts(&self) -> Result<PgConnectOptions> {
@@ -218,16 +220,21 @@ fn parse_url(text: &str) -> Result<Url> {
     Ok(url)
 }
 
+/// With an `address` (libpq's `hostaddr`), the host is only the name to verify.
+fn is_local(target: &PgConnectOptions, address: Option<&str>) -> bool {
+    let is_loopback = |host: &str| host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    let host = target.get_host().trim_matches(['[', ']']);
+    let is_socket = target.get_socket().is_some() || host.starts_with('/');
+    (is_socket || host == "localhost" || is_loopback(host)) && address.is_none_or(is_loopback)
+}
+
 /// The server is verified unless it is on this machine or the user has said otherwise.
 fn secure(
     mut target: PgConnectOptions,
+    is_local: bool,
     mode: Option<PgSslMode>,
     ca: Option<&str>,
 ) -> Result<PgConnectOptions> {
-    let host = target.get_host().trim_matches(['[', ']']);
-    let is_socket = target.get_socket().is_some() || host.starts_with('/');
-    let is_local =
-        is_socket || host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
     let mode = match (mode, ca) {
         // As in libpq.
         (Some(PgSslMode::Require), Some(_)) => PgSslMode::VerifyCa,
@@ -290,6 +297,10 @@ mod tests {
             ("--database-url postgres://u:p@[::1]/n", "Prefer"),
             (
                 "--database-url postgres://u:p@localhost/n?host=db.example",
+                "VerifyFull",
+            ),
+            (
+                "--database-url postgres://u:p@localhost/n?hostaddr=192.0.2.1",
                 "VerifyFull",
             ),
             (
