@@ -116,6 +116,36 @@ async fn a_row_that_the_database_refuses_blocks_no_other_and_is_retried() -> Res
 }
 
 #[tokio::test]
+async fn a_database_that_answers_but_takes_no_change_is_reported_as_down() -> Result<()> {
+    let stage = Stage::take().await?;
+    let (hub, search, user) = (stage.hub, &stage.search, &stage.database.name);
+    let controller = stage.sweeper().env("MAX_BACKOFF_MS", "20000");
+    let pod = controller.start().await?;
+    for (right, step, rows) in [("INSERT", "write", &["east"][..]), ("DELETE", "purge", &[])] {
+        reaches(&pod, "database_up", |up| up == 1.0).await?;
+        search
+            .execute(&format!("REVOKE {right} ON search.resources FROM {user}"))
+            .await?;
+        match step {
+            "write" => drop(cluster(hub, "east", json!({})).await?),
+            _ => hub.delete(kinds::MANAGED_CLUSTER, "east").await?,
+        }
+        pod.logged(&format!(r#""step":"{step}","error":"permission denied"#))
+            .await?;
+        for _ in 0..5 {
+            let before = metric(&pod, "sweeps_total").await?;
+            reaches(&pod, "sweeps_total", |sweeps| sweeps > before).await?;
+            assert_eq!(metric(&pod, "database_up").await?, 0.0, "without {right}");
+        }
+        search
+            .execute(&format!("GRANT {right} ON search.resources TO {user}"))
+            .await?;
+        search.lists(rows).await?;
+    }
+    reaches(&pod, "database_up", |up| up == 1.0).await
+}
+
+#[tokio::test]
 async fn a_connection_that_falls_silent_is_replaced() -> Result<()> {
     let stage = Stage::take().await?;
     let (server, relay) = (postgres().await?.address(), net::reserve()?);

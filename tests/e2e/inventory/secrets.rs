@@ -6,7 +6,7 @@ use fleet_tests::{base64, kinds, unique};
 use serde_json::json;
 
 use crate::objects::{aliased_secret, cluster, info, secret, set_status};
-use crate::rig::{Stage, Steady, steady, swept};
+use crate::rig::{Stage, Steady, idle, steady, swept};
 
 #[tokio::test]
 async fn a_secrets_row_has_its_facts_and_no_credential() -> Result<()> {
@@ -76,7 +76,7 @@ async fn quotes_other_scripts_and_nul_are_stored() -> Result<()> {
 
 #[tokio::test]
 async fn a_managed_cluster_wins_over_a_secret_and_the_last_to_go_purges() -> Result<()> {
-    let Steady { hub, search, .. } = steady().await?;
+    let Steady { hub, pod, search } = steady().await?;
     let name = &unique("both");
     hub.create(&secret(name)).await?;
     search.shows(name, json!({"joinedBy": "Secret"})).await?;
@@ -86,6 +86,7 @@ async fn a_managed_cluster_wins_over_a_secret_and_the_last_to_go_purges() -> Res
 
     hub.delete(kinds::MANAGED_CLUSTER, name).await?;
     search.shows(name, json!({"joinedBy": "Secret"})).await?;
+    idle(pod).await?;
     search.keeps(&[name]).await?;
 
     let no_cluster = json!({"metadata": {"labels": {CREDENTIAL_TYPE: null}}});

@@ -82,7 +82,7 @@ impl Controller for Inventory {
                 purges: Backlog::new(refusal_retry, metrics.purges.clone()),
                 sweep_wanted: Notify::new(),
             };
-            term.purges.open();
+            term.purges.open(Vec::new());
             tokio::join!(term.watch(), term.sweep(), term.write(), term.reap());
             Ok(())
         })
@@ -104,6 +104,12 @@ struct Term<'a> {
 }
 
 impl Term<'_> {
+    /// The database has answered a read, which says nothing for a worker whose writes fail.
+    fn note_answer(&self) {
+        let is_up = !self.writes.is_stalled() && !self.purges.is_stalled();
+        self.metrics.database_up.set(is_up.into());
+    }
+
     /// Reports a failure that is no one cluster's, and waits before the next attempt.
     async fn sit_out(&self, step: &str, failure: Failure, retry: &mut Backoff) {
         self.metrics.database_up.set(0);

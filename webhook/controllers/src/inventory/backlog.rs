@@ -30,6 +30,7 @@ pub struct Backlog {
 #[derive(Default)]
 struct State {
     is_open: bool,
+    is_stalled: bool,
     waiting: HashMap<String, Cause>,
     /// The order of `waiting`. A name that moved to `changed` is skipped in `swept`.
     changed: VecDeque<String>,
@@ -51,8 +52,25 @@ impl Backlog {
         }
     }
 
-    pub fn open(&self) {
-        self.edit(|state| state.is_open = true);
+    /// Opens it with a sweep's names, in one step so that it is not seen to be empty.
+    pub fn open(&self, names: Vec<String>) {
+        self.edit(|state| {
+            state.is_open = true;
+            for name in names {
+                state.add(name, Cause::Sweep);
+            }
+        });
+        self.added.notify_one();
+    }
+
+    /// Notes an outage, which lasts until the backlog is open and empty. One good batch does not
+    /// end it: a database that takes no writes still passes those that need none.
+    pub fn stall(&self) {
+        self.edit(|state| state.is_stalled = true);
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        lock(&self.state).is_stalled
     }
 
     /// Forgets every name, and ignores those added until it is opened.
@@ -103,10 +121,12 @@ impl Backlog {
     fn edit<T>(&self, edit: impl FnOnce(&mut State) -> T) -> T {
         let mut state = lock(&self.state);
         let outcome = edit(&mut state);
+        let pending = state.waiting.len() + state.taken;
+        if state.is_open && pending == 0 {
+            state.is_stalled = false;
+        }
         self.depth.failing.set(state.failing.len() as i64);
-        self.depth
-            .pending
-            .set((state.waiting.len() + state.taken) as i64);
+        self.depth.pending.set(pending as i64);
         outcome
     }
 }
@@ -175,7 +195,7 @@ mod tests {
 
     fn backlog() -> Backlog {
         let backlog = Backlog::new(Backoff::new(HOUR, HOUR), Depth::default());
-        backlog.open();
+        backlog.open(Vec::new());
         backlog
     }
 
@@ -198,8 +218,21 @@ mod tests {
         backlog.add(names("a"), Cause::Change);
         backlog.close();
         backlog.add(names("b"), Cause::Change);
-        backlog.open();
+        backlog.open(Vec::new());
         assert_eq!(take(&backlog, 9, HOUR), names(""));
+    }
+
+    #[test]
+    fn an_outage_lasts_until_the_next_sweep_is_worked_off() {
+        let backlog = backlog();
+        backlog.close();
+        backlog.stall();
+        backlog.open(names("a b"));
+        for _batch in 0..2 {
+            assert!(backlog.is_stalled());
+            backlog.finish(&take(&backlog, 1, Duration::ZERO), &[]);
+        }
+        assert!(!backlog.is_stalled());
     }
 
     #[test]

@@ -73,7 +73,6 @@ impl Term<'_> {
             self.context.record_pass(succeeded, started.elapsed());
             match outcome {
                 Ok(harvest) => {
-                    retry.reset();
                     self.metrics.rows_deleted.inc_by(harvest.rows);
                     for cluster in &harvest.purged {
                         tracing::info!(cluster, "purged the cluster's resources and edges");
@@ -81,6 +80,9 @@ impl Term<'_> {
                     // If one has joined again, the writer may have found its old row right.
                     self.writes.add(harvest.removed, Cause::Change);
                     self.purges.finish(&names, &harvest.undecided);
+                    if !self.purges.is_stalled() {
+                        retry.reset();
+                    }
                 }
                 Err(Failure::Refused(error)) => {
                     if let [cluster] = names.as_slice() {
@@ -95,6 +97,7 @@ impl Term<'_> {
                 Err(outage) => {
                     self.purges.add(names.clone(), Cause::Sweep);
                     self.purges.finish(&names, &[]);
+                    self.purges.stall();
                     self.sit_out("purge", outage, &mut retry).await;
                 }
             }

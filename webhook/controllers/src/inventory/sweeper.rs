@@ -53,7 +53,7 @@ impl Term<'_> {
             if is_wanted || wake == due || !self.pulse().await.is_ok_and(|now| now == swept) {
                 return;
             }
-            self.metrics.database_up.set(1);
+            self.note_answer();
         }
     }
 
@@ -70,14 +70,13 @@ impl Term<'_> {
 
     async fn sweep_once(&self) -> Result<String, Failure> {
         let incarnation = self.pulse().await?;
-        self.writes.open();
         let on_the_hub = lock(&self.fleet).names();
-        self.writes.add(on_the_hub, Cause::Sweep);
+        self.writes.open(on_the_hub);
 
         let mut connection = self.database.connection().await?;
         let outcome = timeout(SCAN_TIMEOUT, stored_clusters(&mut connection)).await;
         self.writes.add(release(connection, outcome)?, Cause::Sweep);
-        self.metrics.database_up.set(1);
+        self.note_answer();
         self.metrics.sweeps.inc();
         Ok(incarnation)
     }

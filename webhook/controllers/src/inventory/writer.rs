@@ -42,9 +42,11 @@ impl Term<'_> {
             self.context.record_pass(outcome.is_ok(), started.elapsed());
             match outcome {
                 Ok(()) => {
-                    retry.reset();
                     self.hand_on(&names);
                     self.writes.finish(&names, &[]);
+                    if !self.writes.is_stalled() {
+                        retry.reset();
+                    }
                 }
                 Err(Failure::Refused(error)) => {
                     if let [cluster] = names.as_slice() {
@@ -59,6 +61,7 @@ impl Term<'_> {
                 }
                 Err(outage) => {
                     self.writes.close();
+                    self.writes.stall();
                     self.sit_out("write", outage, &mut retry).await;
                     self.sweep_wanted.notify_one();
                 }
