@@ -167,7 +167,7 @@ impl<'a> OcmEngine<'a> {
             .map(|klusterlet| Release::of(&klusterlet.data));
         let release = self.flags.release(running.clone().unwrap_or_default());
         let kept = (installed.server.clone())
-            .filter(|_| running.is_some() && !self.flags.names_an_address());
+            .filter(|_| running.is_some() && !calls_chosen && !self.flags.names_an_address());
         let klusterlet = Klusterlet::new(&member, &installed, name, hub.id().await?, &release);
         let is_settled = registration.is_available()
             && running == Some(release)
@@ -242,7 +242,7 @@ impl<'a> OcmEngine<'a> {
         let bootstrap = Bootstrap::new(&self.hub.client, steps.cluster)?;
         let outcome = self.shake_hands(plan, &bootstrap, steps).await;
         let revoke = steps
-            .renewed()
+            .for_undoing()
             .run("revoking the bootstrap identity", bootstrap.revoke());
         match (outcome, revoke.await) {
             (Ok(()), revoked) => revoked.context("it has joined, but run this again to finish"),
@@ -253,10 +253,12 @@ impl<'a> OcmEngine<'a> {
                         ui::describe(&error)
                     ));
                 }
-                steps.note(format_args!(
+                if !plan.registration.has_joined() {
+                    steps.note(format_args!(
                     "run this again to go on, or undo it with `kubectl fleet detach {} -p KUBECONFIG`",
                     steps.cluster
                 ));
+                }
                 Err(cause)
             }
         }

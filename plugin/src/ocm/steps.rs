@@ -12,6 +12,7 @@ use crate::{
     ui,
 };
 
+const UNDO_TIME: Duration = Duration::from_secs(30);
 const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
@@ -21,10 +22,10 @@ pub struct Steps<'a> {
 }
 
 impl Steps<'_> {
-    /// The same allowance again, for undoing.
-    pub fn renewed(self) -> Self {
+    /// With time of its own, however short `--timeout` is.
+    pub fn for_undoing(self) -> Self {
         Self {
-            deadline: self.deadline.renewed(),
+            deadline: Deadline::after(UNDO_TIME),
             ..self
         }
     }
