@@ -14,11 +14,20 @@ async fn deleting_the_cluster_manager_cleans_up_even_if_the_controller_was_down(
     let mut stage = Stage::take().await?;
     let (pod, workspace, manager) = stage.working().await?;
     workspace.add_foreign("theirs").await?;
+    let mut copy = workspace.get(kinds::VALIDATING, CLUSTER_VALIDATOR).await?;
+    copy["metadata"] = json!({"name": "copy", "annotations": copy["metadata"]["annotations"]});
+    workspace.create(&copy).await?;
     pod.stop().await?;
     stage.hub.delete(MANAGER, &manager.name).await?;
     pod.restart().await?;
     stage.hub.gone(MANAGER, &manager.name).await?;
-    assert!(workspace.configurations().await?.keys().eq(["theirs"]));
+    assert!(
+        workspace
+            .configurations()
+            .await?
+            .keys()
+            .eq(["copy", "theirs"])
+    );
     assert!(workspace.condition().await?.is_null());
     Ok(())
 }
@@ -105,6 +114,39 @@ async fn deletion_waits_while_kcp_refuses_the_clean_up() -> Result<()> {
     stage.gate.restore();
     stage.hub.gone(MANAGER, &manager.name).await?;
     workspace.is_left_with(&[]).await
+}
+
+#[tokio::test]
+async fn a_clean_up_that_fails_after_a_replace_is_tried_again() -> Result<()> {
+    let mut stage = Stage::take().await?;
+    let (_pod, workspace, manager) = stage.working().await?;
+    stage
+        .gate
+        .intercept(|_| Action::Fail(500, "out of order".into()));
+    let bare = json!({"metadata": {"annotations": null, "finalizers": null}});
+    stage.hub.patch(MANAGER, &manager.name, &bare).await?;
+    manager.told("CleanUpFailed", "out of order").await?;
+
+    stage.gate.restore();
+    workspace.is_left_with(&[]).await
+}
+
+#[tokio::test]
+async fn removing_our_marks_gives_up_a_clean_up_that_fails() -> Result<()> {
+    let mut stage = Stage::take().await?;
+    let (_pod, workspace, manager) = stage.working().await?;
+    stage
+        .gate
+        .intercept(|_| Action::Fail(500, "out of order".into()));
+    manager.annotate(None).await?;
+    manager.told("CleanUpFailed", "To give up").await?;
+
+    let bare = json!({"metadata": {"annotations": null, "finalizers": null}});
+    stage.hub.patch(MANAGER, &manager.name, &bare).await?;
+    stage.caught_up().await?;
+    manager.delete().await?;
+    assert_eq!(workspace.configurations().await?.len(), 4);
+    Ok(())
 }
 
 #[tokio::test]

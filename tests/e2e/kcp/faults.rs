@@ -209,10 +209,14 @@ async fn a_new_credential_for_kcp_needs_no_restart() -> Result<()> {
 #[tokio::test]
 async fn unusable_settings_stop_the_start_and_name_the_flag() -> Result<()> {
     let stage = Stage::take().await?;
-    let mut runs_a_plugin = stage.gate.admin().document();
     let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "false", "interactiveMode": "Never"});
-    runs_a_plugin["users"][0]["user"] = json!({"exec": exec});
-    let runs_a_plugin = scratch::file("kubeconfig", runs_a_plugin.to_string())?;
+    let token_file = scratch::file("token", "marker")?;
+    let signing_in_as = |user: Value| {
+        let mut document = stage.gate.admin().document();
+        document["users"][0]["user"] = user;
+        let file = scratch::file("kubeconfig", document.to_string())?;
+        anyhow::Ok(format!("--kcp-kubeconfig={}", file.display()))
+    };
     let with = |flag: String| anyhow::Ok(stage.controller()?.arg(flag));
     for (controller, words) in [
         (stage.hub.controllers(), "set --registration-webhook-host"),
@@ -224,8 +228,12 @@ async fn unusable_settings_stop_the_start_and_name_the_flag() -> Result<()> {
         (with("--work-webhook-port=0".into())?, "--work-webhook-port"),
         (with("--kcp-kubeconfig=absent".into())?, "Secret fleet-kcp"),
         (
-            with(format!("--kcp-kubeconfig={}", runs_a_plugin.display()))?,
-            "runs an exec plugin",
+            with(signing_in_as(json!({"exec": exec}))?)?,
+            "exec is not allowed",
+        ),
+        (
+            with(signing_in_as(json!({"tokenFile": token_file}))?)?,
+            "tokenFile is not allowed",
         ),
     ] {
         let pod = controller.spawn().await?;

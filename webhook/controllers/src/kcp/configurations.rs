@@ -12,13 +12,13 @@ use futures::future::try_join_all;
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
-use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, PostParams, Preconditions};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::inputs::Inputs;
 use super::outcome::Obstacle;
-use crate::frame::{FIELD_MANAGER, describe};
+use crate::frame::{FIELD_MANAGER, describe, post_params};
 
 const OWNER: &str = "kubectl-fleet.dev/cluster-manager";
 
@@ -46,15 +46,29 @@ pub fn kinds() -> [ApiResource; 2] {
 }
 
 pub fn render(inputs: &Inputs, legacy: bool) -> anyhow::Result<Vec<DynamicObject>> {
-    let values = json!({
+    fill_templates(&json!({
         "ca_bundle": BASE64_STANDARD.encode(inputs.ca.pem()),
         "registration": inputs.registration.to_string(),
         "work": inputs.work.to_string(),
         "legacy": legacy,
-    });
+    }))
+}
+
+/// Their kinds and names, which depend on no input.
+fn identities() -> anyhow::Result<Vec<(String, String)>> {
+    let blank = json!({"ca_bundle": "", "registration": "", "work": "", "legacy": false});
+    let identity = |object: &DynamicObject| (kind_of(object).to_owned(), object.name_any());
+    Ok(fill_templates(&blank)?.iter().map(identity).collect())
+}
+
+fn kind_of(rendered: &DynamicObject) -> &str {
+    rendered.types.as_ref().map_or("", |types| &types.kind)
+}
+
+fn fill_templates(values: &Value) -> anyhow::Result<Vec<DynamicObject>> {
     let mut rendered = Vec::new();
     for template in TEMPLATES {
-        rendered.extend(template.render(&values)?);
+        rendered.extend(template.render(values)?);
     }
     Ok(rendered)
 }
@@ -99,21 +113,12 @@ async fn apply_one(
     wanted: DynamicObject,
 ) -> anyhow::Result<Standing> {
     let name = wanted.name_any();
-    let is_its_kind = |kind: &ApiResource| {
-        wanted
-            .types
-            .as_ref()
-            .is_some_and(|types| types.kind == kind.kind)
-    };
     let kind = kinds()
         .into_iter()
-        .find(is_its_kind)
+        .find(|kind| kind.kind == kind_of(&wanted))
         .ok_or_else(|| anyhow!("it is not a webhook configuration"))?;
     let api = Api::<DynamicObject>::all_with(workspace.clone(), &kind);
-    let params = PostParams {
-        field_manager: Some(FIELD_MANAGER.to_owned()),
-        dry_run: false,
-    };
+    let params = post_params();
     let mut races = 0;
     loop {
         let present = found(api.get(&name).await)?;
@@ -142,8 +147,10 @@ async fn apply_one(
     }
 }
 
-/// Deletes every configuration that belongs to `owner`.
+/// Deletes those of the four that belong to `owner`. Someone's copy under another name carries the
+/// annotation too, and stays.
 pub async fn remove(workspace: &Client, owner: &str) -> anyhow::Result<()> {
+    let four = identities()?;
     for kind in kinds() {
         let api = &Api::<DynamicObject>::all_with(workspace.clone(), &kind);
         let all = api
@@ -153,6 +160,7 @@ pub async fn remove(workspace: &Client, owner: &str) -> anyhow::Result<()> {
         let ours = all
             .items
             .into_iter()
+            .filter(|present| four.contains(&(kind.kind.clone(), present.name_any())))
             .filter(|present| belongs_to(present, owner));
         try_join_all(ours.map(|present| async move {
             let name = present.name_any();

@@ -51,6 +51,10 @@ impl Reconciler for Pass<'_> {
         // `kubectl replace` drops our record, and may change the workspace in the same write.
         let held = manager::held(&object).or_else(|| self.watches.followed(&Key::of(&object)));
         if let Some(held) = held.filter(|held| Some(held) != target.as_ref()) {
+            // Put it back first, or a clean-up that fails would never be tried again.
+            if manager::held(&object).is_none() && object.metadata.deletion_timestamp.is_none() {
+                object = manager::hold(&self.managers, &object, Some(&held)).await?;
+            }
             self.leave(&object, &held).await?;
         } else if target.is_some() && manager::health(&object).is_none() {
             return Ok(Action::await_change());
@@ -122,7 +126,7 @@ impl<'a> Pass<'a> {
         health: Result<(), Obstacle>,
     ) -> anyhow::Result<Action> {
         let key = Key::of(object);
-        let workspace = match self.config.kcp.open(path).await {
+        let workspace = match self.config.kcp.open(path) {
             Ok(workspace) => workspace,
             Err(error) => {
                 self.warn(
@@ -250,7 +254,7 @@ impl<'a> Pass<'a> {
         // From here on only the record makes us try again, so removing it does give up.
         self.forget(&Key::of(object));
         let cleaned = async {
-            let workspace = self.config.kcp.open(path).await?;
+            let workspace = self.config.kcp.open(path)?;
             match configurations::remove(&workspace.client, &object.name_any()).await {
                 Err(error) if workspace.is_missing(&error).await => return Ok(()),
                 other => other?,

@@ -15,7 +15,7 @@ use super::workspace::Gateway;
 #[group(skip)]
 #[command(next_help_heading = "kcp controller")]
 pub struct Settings {
-    /// Kubeconfig for kcp; it is read again for every pass
+    /// Kubeconfig for kcp, with inline data only; it is read again for every pass
     #[arg(
         long,
         env = "FLEET_KCP_KUBECONFIG",

@@ -1,12 +1,13 @@
 //! Reaching a workspace, and the object that stands for it in its parent.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context as _, bail};
-use fleet_core::Endpoint;
+use anyhow::Context as _;
 use fleet_core::client::{self, Options, found};
-use fleet_core::login::{Access, Authorization};
+use fleet_core::{Connection, Endpoint, kubeconfig};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client};
 
@@ -30,36 +31,36 @@ pub struct Gateway {
 impl Gateway {
     pub fn new(kubeconfig: PathBuf) -> anyhow::Result<Self> {
         let gateway = Self { kubeconfig };
-        gateway.access().context(
+        gateway.connection().context(
             "set --kcp-kubeconfig, or in a Pod, put the file in Secret fleet-kcp as `kubeconfig`",
         )?;
         Ok(gateway)
     }
 
-    fn access(&self) -> anyhow::Result<Access> {
-        let access = client::access_from(Some(&self.kubeconfig))?;
-        // The file usually comes from a Secret, and nothing stored on the hub is ever run.
-        if matches!(access.login.authorization, Some(Authorization::Exec(_))) {
-            bail!(
-                "the kubeconfig for kcp runs an exec plugin; give it a token or a client certificate"
-            );
-        }
-        Ok(access)
+    /// The file usually comes from a Secret, so it may not name a program or another file: that
+    /// could be the token of our own account on the hub.
+    fn connection(&self) -> anyhow::Result<Connection> {
+        let (mut bytes, limit) = (Vec::new(), kubeconfig::MAX_BYTES as u64 + 1);
+        File::open(&self.kubeconfig)
+            .and_then(|file| file.take(limit).read_to_end(&mut bytes))
+            .map_err(kubeconfig::Error::Read)
+            .and_then(|_| kubeconfig::stored(&bytes))
+            .with_context(|| format!("cannot use the kubeconfig {}", self.kubeconfig.display()))
     }
 
-    pub async fn open(&self, path: &WorkspacePath) -> anyhow::Result<Workspace> {
+    pub fn open(&self, path: &WorkspacePath) -> anyhow::Result<Workspace> {
         let signed_in = self
             .kubeconfig
             .metadata()
             .and_then(|file| file.modified())
             .ok();
-        let mut access = self.access()?;
-        access.server.endpoint = outside_workspaces(&access.server.endpoint)?;
+        let mut connection = self.connection()?;
+        connection.server.endpoint = outside_workspaces(&connection.server.endpoint)?;
         let options = Options {
             request_timeout: Some(REQUEST_TIMEOUT),
             ..Options::default()
         };
-        let kcp = client::connect(&access, &options).await?;
+        let kcp = client::for_connection(&connection, &options)?;
         Ok(Workspace {
             client: inside(&kcp, path),
             path: path.clone(),
