@@ -27,6 +27,8 @@ pub type Listener = Arc<dyn Fn(&str) + Send + Sync>;
 pub struct Options {
     /// Bounds the wait for each answer's headers. Without it, put a deadline round each operation.
     pub request_timeout: Option<Duration>,
+    /// Bounds an exec plugin's first run, but not its wait for a turn at the terminal.
+    pub exec_timeout: Option<Duration>,
     /// Hears the API server's `Warning` headers.
     pub on_warning: Option<Listener>,
     /// Hears the method, URL, status and duration of each request; never a header or a body.
@@ -71,7 +73,7 @@ pub fn for_connection(connection: &Connection, options: &Options) -> Result<kube
 /// A client for any login. An exec plugin runs once here, and again only when its token expires.
 pub async fn connect(access: &Access, options: &Options) -> Result<kube::Client, Error> {
     let issued = match &access.login.authorization {
-        Some(Authorization::Exec(plugin)) => Some(exec::run(plugin).await?),
+        Some(Authorization::Exec(plugin)) => Some(exec::run(plugin, options.exec_timeout).await?),
         _ => None,
     };
     build(&access.server, &access.login, issued, options)
@@ -86,7 +88,7 @@ pub fn access_from(path: Option<&Path>) -> Result<Access, Error> {
         .and_then(|kubeconfig| kubeconfig.resolve(&Overrides::default()))
         .map(|resolved| resolved.access)
         .map_err(|cause| Error::Kubeconfig {
-            path: path.display().to_string(),
+            path: crate::text::shown_path(path).into_owned(),
             cause,
         })
 }

@@ -36,6 +36,8 @@ pub const MANAGER: &str = "kubectl-fleet";
 pub mod annotation {
     pub const ALIAS: &str = "cluster.core.oam.dev/cluster-alias";
     pub const VERSION: &str = "cluster.core.oam.dev/cluster-version";
+    /// The account that this hub made on the member for the stored token.
+    pub const ACCOUNT: &str = "kubectl-fleet.dev/account";
     pub const CLUSTER_ID: &str = "kubectl-fleet.dev/cluster-id";
     pub const CREATED_BY: &str = "kubectl-fleet.dev/created-by";
     pub const CREDENTIAL_EXPIRES: &str = "kubectl-fleet.dev/credential-expires";

@@ -1,6 +1,6 @@
 //! Text that is safe to show.
 
-use std::{borrow::Cow, error::Error, fmt::Display};
+use std::{borrow::Cow, error::Error, fmt::Display, path::Path};
 
 /// `text` on one line, with every character that a terminal would act on written as an escape.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -21,6 +21,16 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 /// Control characters, and the marks that reorder or break a line.
 pub fn is_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// A path to quote in an error. A script that passes a file's contents in place of its name must
+/// not get them echoed.
+pub fn shown_path(path: &Path) -> Cow<'_, str> {
+    let text = path.to_string_lossy();
+    if text.len() > 200 || text.contains(['\n', '{']) {
+        return "(not a path, so not shown)".into();
+    }
+    text
 }
 
 /// An error and its causes on one line. Use this for any error that may hold a `kube::Error`,

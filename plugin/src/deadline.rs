@@ -9,6 +9,10 @@ use tokio::time::{Instant, sleep, timeout};
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
+#[derive(Debug, thiserror::Error)]
+#[error("no answer within {0:?}; check that it can be reached, or raise --timeout")]
+pub struct OutOfTime(Duration);
+
 #[derive(Clone, Copy)]
 pub struct Deadline {
     started: Instant,
@@ -28,6 +32,10 @@ impl Deadline {
         Self::after(self.limit)
     }
 
+    pub fn limit(self) -> Duration {
+        self.limit
+    }
+
     pub fn left(self) -> Duration {
         self.limit.saturating_sub(self.started.elapsed())
     }
@@ -38,10 +46,7 @@ impl Deadline {
     ) -> Result<T> {
         match timeout(self.left(), work).await {
             Ok(outcome) => outcome.map_err(Into::into),
-            Err(_) => Err(anyhow!(
-                "no answer within {:?}; check that it can be reached, or raise --timeout",
-                self.limit
-            )),
+            Err(_) => Err(OutOfTime(self.limit).into()),
         }
     }
 

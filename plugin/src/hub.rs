@@ -157,7 +157,10 @@ impl<'a> Hub<'a> {
 
     /// Options for a client of a member.
     pub fn member_options(&self) -> client::Options {
-        self.global.connection.member_options()
+        client::Options {
+            exec_timeout: Some(self.global.deadline().limit()),
+            ..self.global.connection.member_options()
+        }
     }
 }
 

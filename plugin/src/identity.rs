@@ -42,12 +42,12 @@ impl Identity {
 pub struct IdentityIndex(HashMap<String, Vec<(String, Identity)>>);
 
 impl IdentityIndex {
-    /// Another name that the same cluster has.
-    pub fn twin(&self, name: &str, identity: &Identity) -> Option<&str> {
-        let mut similar = identity.keys().filter_map(|key| self.0.get(&key)).flatten();
+    /// The names under which this cluster is known. One may come twice.
+    pub fn names_of<'a>(&'a self, identity: &'a Identity) -> impl Iterator<Item = &'a str> {
+        let similar = identity.keys().filter_map(|key| self.0.get(&key)).flatten();
         similar
-            .find(|(other, known)| other != name && known.is_same(identity))
-            .map(|(other, _)| other.as_str())
+            .filter(|(_, known)| known.is_same(identity))
+            .map(|(name, _)| name.as_str())
     }
 
     pub fn insert(&mut self, name: &str, identity: &Identity) {

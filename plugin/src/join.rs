@@ -6,6 +6,8 @@ mod roster;
 mod secret_engine;
 mod trial;
 
+use std::collections::BTreeSet;
+
 use fleet_core::labels::Labels;
 use k8s_openapi::api::core::v1::Secret;
 
@@ -25,6 +27,8 @@ pub struct Settings {
     pub allow_duplicate: bool,
     /// In a batch the hub's own context is skipped; alone, it is refused.
     pub is_batch: bool,
+    /// The names of the clusters that come from a backup.
+    pub restored: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -107,6 +107,21 @@ pub fn place(objects: &mut Vec<Value>, placement: &Placement) {
     }
 }
 
+/// If the stored webhook configuration has a Service where `wanted` has a URL, or the reverse, the
+/// patch that switches it. Applying cannot, since it removes no field that kubectl wrote.
+pub fn switch_of_address(wanted: &Value, stored: &Value) -> Option<Value> {
+    let has_url = |object: &Value| object["webhooks"][0]["clientConfig"]["url"].is_string();
+    let unwanted = if has_url(wanted) { "service" } else { "url" };
+    let mut hooks = wanted["webhooks"]
+        .as_array()
+        .filter(|_| has_url(wanted) != has_url(stored))?
+        .clone();
+    hooks
+        .iter_mut()
+        .for_each(|hook| hook["clientConfig"][unwanted] = Value::Null);
+    Some(json!({"webhooks": hooks}))
+}
+
 pub fn is_webhook_configuration(object: &Value) -> bool {
     object.get("webhooks").is_some()
 }

@@ -10,6 +10,7 @@ use fleet_core::{
     client,
     kubeconfig::{self, Kubeconfig, Overrides, Resolved},
     probe,
+    text::shown_path,
 };
 use kube::Client;
 
@@ -22,7 +23,7 @@ pub fn read(path: &Path) -> Result<Kubeconfig> {
     } else {
         Kubeconfig::from_file(path)
     };
-    kubeconfig.with_context(|| format!("cannot use the kubeconfig {}", path.display()))
+    kubeconfig.with_context(|| format!("cannot use the kubeconfig {}", shown_path(path)))
 }
 
 /// That context, or the current one.
@@ -57,7 +58,7 @@ impl MemberFlags {
         let resolved = resolve(&read(path)?, self.member_context.as_deref());
         resolved
             .map(Some)
-            .with_context(|| format!("cannot use the kubeconfig {}", path.display()))
+            .with_context(|| format!("cannot use the kubeconfig {}", shown_path(path)))
     }
 }
 

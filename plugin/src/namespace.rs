@@ -7,6 +7,15 @@ use kube::{Api, Client};
 
 use crate::{flags::DryRun, hub::visible};
 
+pub async fn exists(client: &Client, name: &str) -> Result<bool> {
+    let namespace = Api::<Namespace>::all(client.clone())
+        .get_metadata_opt(name)
+        .await;
+    Ok(namespace
+        .with_context(|| format!("cannot read the namespace {name}"))?
+        .is_some())
+}
+
 /// Looks first, since a user who may not create namespaces may still have this one.
 pub async fn ensure(client: &Client, name: &str, dry_run: DryRun) -> Result<()> {
     let namespaces = Api::<Namespace>::all(client.clone());

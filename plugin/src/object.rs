@@ -56,6 +56,15 @@ impl Object {
         self.written(applied.map(drop), dry_run)
     }
 
+    /// A strategic merge patch.
+    pub async fn merge(&self, patch: &Value, dry_run: DryRun) -> Result<()> {
+        let (params, patch) = (dry_run.patch(), Patch::Strategic(patch));
+        let merged = dry_run
+            .send(self.api.patch(&self.name, &params, &patch))
+            .await;
+        self.written(merged.map(drop), dry_run)
+    }
+
     /// Creates it, or leaves the one that is there as it is.
     pub async fn create_if_absent(&self, dry_run: DryRun) -> Result<()> {
         match dry_run

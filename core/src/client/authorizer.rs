@@ -57,7 +57,9 @@ impl Authorizer {
         let mut current = self.current.lock().await;
         if current.renew_at.is_some_and(|at| at <= Timestamp::now()) {
             match &self.source {
-                Some(Authorization::Exec(plugin)) => *current = exec::run(plugin).await?.into(),
+                Some(Authorization::Exec(plugin)) => {
+                    *current = exec::run(plugin, None).await?.into()
+                }
                 Some(Authorization::TokenFile { path, .. }) => {
                     // While the file is being replaced, the last token still serves.
                     if let Some(token) = tokio::fs::read(path)

@@ -3,6 +3,7 @@
 use std::{
     io::{self, IsTerminal},
     process::{ExitStatus, Stdio},
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -33,6 +34,10 @@ enum Problem {
     Start { cause: io::Error, hint: String },
     #[error("failed ({0}); sign in with your provider's tool and try again")]
     Failed(ExitStatus),
+    #[error(
+        "did not finish within {0:?}; sign in with your provider's tool first, or raise --timeout"
+    )]
+    Slow(Duration),
     #[error("did not print an ExecCredential with a token or a key pair")]
     Output,
     #[error("printed an unusable credential: {0}")]
@@ -53,14 +58,16 @@ struct Status {
     expiration_timestamp: Option<Timestamp>,
 }
 
-pub async fn run(plugin: &ExecPlugin) -> Result<Issued, ExecError> {
-    issue(plugin).await.map_err(|problem| ExecError {
-        command: plugin.command.display().to_string(),
-        problem,
-    })
+pub async fn run(plugin: &ExecPlugin, limit: Option<Duration>) -> Result<Issued, ExecError> {
+    issue(plugin, limit.unwrap_or(Duration::MAX))
+        .await
+        .map_err(|problem| ExecError {
+            command: plugin.command.display().to_string(),
+            problem,
+        })
 }
 
-async fn issue(plugin: &ExecPlugin) -> Result<Issued, Problem> {
+async fn issue(plugin: &ExecPlugin, limit: Duration) -> Result<Issued, Problem> {
     // Plugins that may prompt take turns at the terminal.
     static TERMINAL: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
     let interactive = plugin.may_prompt && io::stdin().is_terminal();
@@ -97,7 +104,10 @@ async fn issue(plugin: &ExecPlugin) -> Result<Issued, Problem> {
         .kill_on_drop(true)
         .spawn()
         .map_err(cannot_start)?;
-    let output = child.wait_with_output().await.map_err(cannot_start)?;
+    let output = tokio::time::timeout(limit, child.wait_with_output()).await;
+    let output = output
+        .map_err(|_| Problem::Slow(limit))?
+        .map_err(cannot_start)?;
     if !output.status.success() {
         return Err(Problem::Failed(output.status));
     }

@@ -26,6 +26,17 @@ impl Export {
         self.users.push(json!({"name": name, "user": user}));
     }
 
+    /// Adds a context for a user who is defined in another file.
+    ///
+    /// Its cluster entry is named after its address. When files are merged the first of a
+    /// name wins, and the user's credential would go to that file's server.
+    pub fn add_borrowing_context(&mut self, name: &str, server: &Server, user: Option<&str>) {
+        let cluster = server.endpoint.to_string();
+        self.clusters
+            .push(json!({"name": cluster, "cluster": cluster_fields(server)}));
+        self.contexts.push(json!({"name": name, "context": {"cluster": cluster, "user": user.unwrap_or_default()}}));
+    }
+
     /// Adds a cluster entry and a context, both called `name`.
     pub fn add_context(
         &mut self,

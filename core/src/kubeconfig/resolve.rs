@@ -18,6 +18,7 @@ use crate::{
     credential::{BadCredential, KeyPair, Token},
     endpoint::{BadEndpoint, BadProxyUrl},
     login::{Access, Authorization, ExecPlugin, Impersonation, Login},
+    text::shown_path,
 };
 
 /// kubectl's connection flags.
@@ -45,10 +46,12 @@ pub struct Resolved {
 pub enum BadEntry {
     #[error("it names no cluster; set one with `kubectl config set-context`")]
     NoCluster,
-    #[error("cannot read {field} {}: {cause}; copy that file too, or export with `kubectl config view --raw --flatten`", .path.display())]
+    #[error(
+        "cannot read {field} {path}: {cause}; copy that file too, or export with `kubectl config view --raw --flatten`"
+    )]
     File {
         field: &'static str,
-        path: PathBuf,
+        path: String,
         cause: io::Error,
     },
     #[error("{0} is not allowed in a stored kubeconfig, which must hold inline data only")]
@@ -315,22 +318,16 @@ fn exec_plugin(
 
 fn read(field: &'static str, path: &Path) -> Result<Vec<u8>, BadEntry> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_BYTES as u64).read_to_end(&mut bytes))
-        .map_err(|cause| {
-            // A credential pasted where its path belongs must not be echoed.
-            let is_pasted = path.as_os_str().len() > 200 || path.to_string_lossy().contains('\n');
-            BadEntry::File {
-                field,
-                path: if is_pasted {
-                    "(not shown)".into()
-                } else {
-                    path.to_owned()
-                },
-                cause,
-            }
-        })?;
-    Ok(bytes)
+    let read = std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_BYTES as u64).read_to_end(&mut bytes));
+    read.map(|_| bytes).map_err(|cause| {
+        // A token put where its file belongs looks like any file's name.
+        let path = match path.parent().filter(|_| field == "tokenFile") {
+            Some(folder) => format!("in {}", shown_path(folder)),
+            None => shown_path(path).into_owned(),
+        };
+        BadEntry::File { field, path, cause }
+    })
 }
 
 fn find<T: Clone>(

@@ -1,6 +1,6 @@
 //! Making an account and a token, in an order that can be undone or cut off at any point.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use fleet_core::{
     Connection, Credential, Server,
     client::{self, found, has_code},
@@ -13,27 +13,22 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::Patch};
 use serde_json::{from_value, json};
 
-use super::{Account, CLUSTER_ANNOTATION, Holders, Minted, NAMESPACE};
+use super::{
+    Account, CLUSTER_ANNOTATION, Grant, Holders, Minted, NAMESPACE, lend::is_lent, removal_command,
+};
 use crate::{
-    deadline::{Deadline, Wait},
+    deadline::{Deadline, OutOfTime, Wait},
     flags::DryRun,
+    hub::{visible, was_refused},
     ui,
 };
 
 const FOR_REAL: DryRun = DryRun::None;
 
-/// The role that an account is to have.
-#[derive(Clone, Copy)]
-pub struct Grant<'a> {
-    pub cluster_role: &'a str,
-    /// An existing binding to another role is an error only if the user named this one.
-    pub is_explicit: bool,
-}
-
 /// One new token for one cluster, and what was made for it.
 ///
 /// Read the cluster's Secret, then mint, then store on condition that the Secret is unchanged,
-/// then call [`Self::finish`]. In that order a rival's token is revoked only if its store must fail.
+/// then call [`Self::settle`]. In that order a rival's token is revoked only if its store must fail.
 pub struct Minting<'a> {
     account: Account,
     cluster: &'a str,
@@ -42,6 +37,8 @@ pub struct Minting<'a> {
     made_token: Option<String>,
     /// This cluster's earlier tokens: the one in use, and any that a cut-off run left.
     superseded: Vec<Secret>,
+    /// The token in use, if it is another account's.
+    borrowed: Option<Minted>,
 }
 
 impl<'a> Minting<'a> {
@@ -53,11 +50,13 @@ impl<'a> Minting<'a> {
             made_binding: false,
             made_token: None,
             superseded: Vec::new(),
+            borrowed: None,
         }
     }
 
     /// Makes the account and its binding where they are missing.
     pub async fn grant(&mut self, grant: Grant<'_>) -> Result<()> {
+        self.account.require_role_exists(grant.cluster_role).await?;
         let Account {
             name,
             accounts,
@@ -85,12 +84,8 @@ impl<'a> Minting<'a> {
         }))?;
         self.made_binding = is_new(bindings.create(&FOR_REAL.post(), &binding).await)
             .context("cannot create the ClusterRoleBinding")?;
-        if !self.made_binding && grant.is_explicit {
-            let bound = bindings.get(name).await?.role_ref.name;
-            ensure!(
-                bound == grant.cluster_role,
-                "the account {name} is already bound to {bound}; to change its role, delete clusterrolebinding/{name} on the member and run this again"
-            );
+        if !self.made_binding {
+            self.account.require_role(grant).await?;
         }
         Ok(())
     }
@@ -133,7 +128,9 @@ impl<'a> Minting<'a> {
 
     async fn request_token(&mut self, current: Option<&Minted>) -> Result<String> {
         let Account { name, tokens, .. } = &self.account;
-        if let Some(current) = current.filter(|current| &current.account == name) {
+        self.borrowed = current.filter(|current| &current.account != name).cloned();
+        let current = current.filter(|current| &current.account == name);
+        if let Some(current) = current {
             // After a rename it bears the old name, and a run after this one would miss it.
             let claim = Patch::Merge(
                 json!({"metadata": {"annotations": {CLUSTER_ANNOTATION: self.cluster}}}),
@@ -147,6 +144,7 @@ impl<'a> Minting<'a> {
         self.superseded = self.account.all_tokens().await?;
         self.superseded.retain(|token| {
             SecretView::from(token).annotation(CLUSTER_ANNOTATION) == Some(self.cluster)
+                || current.is_some_and(|current| current.secret == token.name_any())
         });
 
         let request = from_value(json!({
@@ -161,19 +159,60 @@ impl<'a> Minting<'a> {
         Ok(self.made_token.insert(made).clone())
     }
 
-    /// Call once the hub has stored the new token: revokes the earlier ones that no other cluster holds.
-    pub async fn finish(self, holders: &Holders, deadline: Deadline) -> Result<()> {
-        for token in &self.superseded {
-            let (name, uid) = (
-                token.name_any(),
-                SecretView::from(token).annotation("kubernetes.io/service-account.uid"),
-            );
-            match holders.others(uid.unwrap_or_default(), self.cluster).find(|(_, held)| held.secret == name) {
-                Some((other, _)) => ui::warn(format_args!("{}: its earlier token stays valid, since \"{other}\" holds it too", self.cluster)),
-                None => deadline.run(self.account.revoke_token(&name)).await.with_context(|| {
-                    format!("the new token is stored, but the earlier one, secret/{name} in {NAMESPACE}, is not revoked; run this again")
-                })?,
+    /// Call with the outcome of storing the new token on the hub.
+    pub async fn settle(
+        self,
+        stored: Result<()>,
+        holders: Option<&Holders>,
+        deadline: Deadline,
+    ) -> Result<()> {
+        match stored {
+            Ok(()) => {
+                let revoked = deadline
+                    .renewed()
+                    .run(self.let_go_of_earlier(holders))
+                    .await;
+                revoked.context("the new token is stored, but the earlier one is not revoked, so run this again")
             }
+            Err(cause) if was_refused(&cause) => Err(self.undo(cause, deadline).await),
+            Err(cause) => Err(cause
+                .context("the hub may or may not have stored the new token, so run this again")),
+        }
+    }
+
+    /// Revokes the earlier tokens that nobody else holds. Without `holders`, that cannot be known.
+    async fn let_go_of_earlier(&self, holders: Option<&Holders>) -> Result<()> {
+        let cluster = self.cluster;
+        for token in &self.superseded {
+            let name = token.name_any();
+            let uid = SecretView::from(token)
+                .annotation("kubernetes.io/service-account.uid")
+                .unwrap_or_default();
+            let holder = match holders.inspect(|holders| holders.let_go(uid, cluster)) {
+                _ if is_lent(token) => Some("another hub restored it from a backup".to_owned()),
+                Some(holders) => holders
+                    .of_token(uid, &name, None)
+                    .map(|other| format!("\"{other}\" holds it too")),
+                None => Some("you may not list who else holds it".to_owned()),
+            };
+            match holder {
+                Some(why) => ui::warn(format_args!(
+                    "{cluster}: its earlier token stays valid, since {why}; this would revoke it: {}",
+                    removal_command(&format!("secret/{name}"))
+                )),
+                None => self.account.revoke_token(&name).await?,
+            }
+        }
+        if let Some(borrowed) = &self.borrowed {
+            visible(
+                self.account
+                    .mark_borrowed(&borrowed.secret, &self.account.name, false)
+                    .await,
+            )?;
+            ui::note(format_args!(
+                "{cluster}: its earlier token is another hub's and stays valid; if that hub is gone, run: {}",
+                borrowed.account_removal_command()
+            ));
         }
         Ok(())
     }
@@ -201,6 +240,11 @@ impl<'a> Minting<'a> {
             anyhow::Ok(())
         };
         match deadline.renewed().run(remove).await {
+            // A create whose answer was lost has made something that is not on record here.
+            Ok(()) if is_unanswered(&cause) => anyhow!(
+                "{}; serviceaccount/{name} in {NAMESPACE} or a token of it may be left on the member, so run this again",
+                ui::describe(&cause)
+            ),
             Ok(()) => cause,
             Err(failure) => anyhow!(
                 "{}; what was made on the member for serviceaccount/{name} in {NAMESPACE} could not be removed either: {}",
@@ -212,8 +256,7 @@ impl<'a> Minting<'a> {
 
     /// A user who may not list Secrets has made none, and must still be able to undo the rest.
     async fn has_tokens(&self) -> kube::Result<bool> {
-        Ok(crate::hub::visible(self.account.all_tokens().await)?
-            .is_some_and(|tokens| !tokens.is_empty()))
+        Ok(visible(self.account.all_tokens().await)?.is_some_and(|tokens| !tokens.is_empty()))
     }
 
     /// From here on, works on the member through `account`'s client.
@@ -227,4 +270,11 @@ fn is_new<T>(created: kube::Result<T>) -> kube::Result<bool> {
         Err(error) if has_code(&error, 409) => Ok(false),
         other => other.map(|_| true),
     }
+}
+
+fn is_unanswered(error: &anyhow::Error) -> bool {
+    error.is::<OutOfTime>()
+        || error
+            .downcast_ref()
+            .is_some_and(|error| client::status(error).is_none())
 }

@@ -1,9 +1,12 @@
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use fleet_core::{
     Server,
     keys::annotation,
     kubeconfig::{Export, MemberExtension},
     secret::Contents,
+    text::first_few,
 };
 
 use crate::{
@@ -66,7 +69,7 @@ fn through_gateway(hub: &Hub<'_>, entries: &[Entry]) -> Result<()> {
             own.endpoint.path(),
             Gateway::path(entry.name())
         ))?;
-        export.add_context(
+        export.add_borrowing_context(
             entry.name(),
             &Server {
                 endpoint,
@@ -74,10 +77,22 @@ fn through_gateway(hub: &Hub<'_>, entries: &[Entry]) -> Result<()> {
                 ..own.clone()
             },
             hub.login.user_name.as_deref(),
-            None,
         );
     }
     output::document(&export.finish(None), Format::Yaml)?;
+    let own_file = hub.global.connection.load()?;
+    let taken: BTreeSet<_> = own_file.context_names().collect();
+    let hidden: Vec<_> = entries
+        .iter()
+        .map(Entry::name)
+        .filter(|name| taken.contains(name))
+        .collect();
+    if !hidden.is_empty() {
+        ui::warn(format_args!(
+            "your kubeconfig has contexts of its own called {}, and kubectl takes the first of a name",
+            first_few(&hidden, 10)
+        ));
+    }
     ui::note(
         "these contexts hold no credential: list the file after the hub's kubeconfig in KUBECONFIG",
     );

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::PossibleValuesParser;
 use fleet_core::{Endpoint, keys, policy::Mode};
@@ -140,14 +142,11 @@ impl Install {
         let mut wanted = manifests::render(&hub.namespace, &controllers)?;
         manifests::place(&mut wanted, placement);
 
+        require_namespaces(hub, &wanted).await?;
         namespace::ensure(&hub.client, &hub.namespace, dry_run).await?;
         for manifest in &wanted {
             let object = Object::new(&hub.client, manifest)?;
-            if manifests::belongs_to_users(manifest) {
-                object.create_if_absent(dry_run).await?
-            } else {
-                object.apply(dry_run).await?
-            }
+            put(&object, manifest, dry_run).await?;
             ui::note(dry_run.mark(format_args!("{object} is in place")));
         }
         let everything = manifests::render(&hub.namespace, &manifests::controllers())?;
@@ -160,6 +159,40 @@ impl Install {
         )
         .await
     }
+}
+
+async fn put(object: &Object, manifest: &Value, dry_run: DryRun) -> Result<()> {
+    if manifests::belongs_to_users(manifest) {
+        return object.create_if_absent(dry_run).await;
+    }
+    if manifests::is_webhook_configuration(manifest)
+        && let Some(stored) = object.get().await?
+        && let Some(switch) = manifests::switch_of_address(manifest, &stored.data)
+    {
+        object.merge(&switch, dry_run).await?;
+        if dry_run.is_on() {
+            return Ok(());
+        }
+    }
+    object.apply(dry_run).await
+}
+
+/// A controller has rights in the namespaces of the system that it serves, which are not ours to create.
+async fn require_namespaces(hub: &Hub<'_>, manifests: &[Value]) -> Result<()> {
+    let named: BTreeSet<_> = manifests
+        .iter()
+        .filter_map(|manifest| manifest["metadata"]["namespace"].as_str())
+        .collect();
+    for name in named
+        .into_iter()
+        .filter(|&name| name != hub.namespace && name != keys::SYSTEM_NAMESPACE)
+    {
+        ensure!(
+            namespace::exists(&hub.client, name).await?,
+            "a chosen controller needs the namespace {name}, which the hub lacks; install the system that it serves first"
+        );
+    }
+    Ok(())
 }
 
 /// Deletes those of `manifests` that exist and hold nothing of the users'.

@@ -63,7 +63,7 @@ impl Join {
         let mut sources = self.sources.read()?;
         let hub = Hub::connect(global).await?;
         hub.refuse_stray_namespace_flag()?;
-        let settings = self.settings(&hub)?;
+        let settings = self.settings(&hub, &sources)?;
         if settings.is_batch {
             Source::settle_batch(&mut sources, &hub, settings.allow_duplicate)?;
         }
@@ -103,7 +103,7 @@ impl Join {
         }
     }
 
-    fn settings(&self, hub: &Hub<'_>) -> Result<Settings> {
+    fn settings(&self, hub: &Hub<'_>, sources: &[Source]) -> Result<Settings> {
         // KubeVela keeps its own objects on each member in a namespace of the registry's name.
         let usual =
             (hub.gateway.is_some() && !self.secret_flags.no_verify).then(|| hub.namespace.clone());
@@ -118,7 +118,14 @@ impl Join {
                 "\"{name}\" is not a legal namespace; check --create-namespace"
             );
         }
+        let candidates = sources
+            .iter()
+            .filter_map(|source| source.candidate.as_ref().ok());
         Ok(Settings {
+            restored: candidates
+                .filter(|candidate| candidate.is_backup)
+                .map(|candidate| candidate.name.to_string())
+                .collect(),
             dry_run: self.dry_run.mode,
             create_namespace,
             allow_duplicate: self.allow_duplicate,

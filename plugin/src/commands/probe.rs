@@ -106,7 +106,7 @@ impl Probe {
             ..Health::default()
         };
         match probe::within(
-            hub.global.deadline().left(),
+            hub.global.deadline().limit(),
             self.sign_in(hub, target, &mut health),
         )
         .await

@@ -7,10 +7,10 @@ use fleet_core::{
 };
 
 use crate::{
-    account::{Account, Holders, Minted, Minting},
+    account::{Account, Grant, Holders, Minted, Minting, OwnNames},
     batch::Batch,
     flags::{DryRunFlag, Global, Selection, Target},
-    hub::{Entry, Hub, was_refused},
+    hub::{Entry, Hub},
     member_kubeconfig::{self, MemberFlags},
     output,
 };
@@ -86,13 +86,31 @@ impl Rotate {
             return output::line(dry_run.result(view.name, "rotated"));
         }
 
-        let mut minting = Minting::new(Account::on(&member, &current.account), view.name);
-        // The stored address may be one that only the hub can reach.
-        let server = given.map_or(&connection.server, |given| &given.access.server);
-        let credential = match minting
-            .token(server, Some(&current), &options, deadline)
-            .await
-        {
+        let account = deadline
+            .run(OwnNames::of(hub))
+            .await?
+            .account_for(Some(view));
+        let mut minting = Minting::new(Account::on(&member, &account), view.name);
+        let mint = async {
+            if account != current.account {
+                // Restored from another hub's backup: this hub gets an account of its own, with the same role.
+                let cluster_role = &deadline
+                    .run(Account::on(&member, &current.account).role())
+                    .await?;
+                deadline
+                    .run(minting.grant(Grant {
+                        cluster_role,
+                        is_explicit: true,
+                    }))
+                    .await?;
+            }
+            // The stored address may be one that only the hub can reach.
+            let server = given.map_or(&connection.server, |given| &given.access.server);
+            minting
+                .token(server, Some(&current), &options, deadline)
+                .await
+        };
+        let credential = match mint.await {
             Ok(credential) => credential,
             Err(cause) if given.is_none() => {
                 return Err(minting.undo(cause, deadline).await.context(
@@ -107,23 +125,16 @@ impl Rotate {
         };
         let mut swapped = (**stored).clone();
         secret::store(&mut swapped, &renewed);
-        match deadline.run(hub.replace(&swapped, dry_run)).await {
-            Ok(()) => {}
-            Err(cause) if was_refused(&cause) => return Err(minting.undo(cause, deadline).await),
-            Err(cause) => {
-                return Err(cause.context(
-                    "the hub may or may not have the new token, so both stay valid; run this again",
-                ));
-            }
-        }
-        if given.is_none() {
+        OwnNames::stamp(&mut swapped, &account);
+        let outcome = deadline.run(hub.replace(&swapped, dry_run)).await;
+        if outcome.is_ok() && given.is_none() {
             // The old token is among those about to be revoked.
             minting.continue_on(Account::on(
                 &client::for_connection(&renewed, &options)?,
-                &current.account,
+                &account,
             ));
         }
-        minting.finish(holders, deadline.renewed()).await?;
+        minting.settle(outcome, Some(holders), deadline).await?;
         output::line(dry_run.result(view.name, "rotated"))
     }
 }

@@ -7,6 +7,7 @@ use fleet_core::{
     client,
     kubeconfig::{self, ClusterEntry, Kubeconfig, Overrides, UserEntry},
     login::Access,
+    text::shown_path,
 };
 
 use crate::ui;
@@ -134,13 +135,14 @@ impl ConnectionFlags {
     pub fn member_options(&self) -> client::Options {
         let trace: client::Listener = Arc::new(|line| ui::note(line));
         client::Options {
-            request_timeout: None,
             on_warning: Some(Arc::new(ui::server_warning)),
             on_request: (self.verbosity >= Some(TRACE_LEVEL)).then_some(trace),
+            ..client::Options::default()
         }
     }
 
-    fn load(&self) -> Result<Kubeconfig> {
+    /// The files that kubectl would read, merged.
+    pub fn load(&self) -> Result<Kubeconfig> {
         let explicit = self.kubeconfig.as_ref().filter(|path| !path.is_empty());
         let mut merged = Kubeconfig::default();
         for path in explicit.map_or_else(kubeconfig::default_paths, |path| vec![path.into()]) {
@@ -148,7 +150,7 @@ impl ConnectionFlags {
                 Err(kubeconfig::Error::Read(error))
                     if error.kind() == io::ErrorKind::NotFound && explicit.is_none() => {}
                 file => merged.merge(file.with_context(|| {
-                    format!("cannot use the hub's kubeconfig {}", path.display())
+                    format!("cannot use the hub's kubeconfig {}", shown_path(&path))
                 })?),
             }
         }

@@ -8,7 +8,7 @@ use fleet_core::{
     kubeconfig::{self, Resolved},
     labels::{self, Labels},
     login::Access,
-    text::first_few,
+    text::{first_few, shown_path},
 };
 
 use crate::{exit::Misuse, hub::Hub, member_kubeconfig, ui};
@@ -41,8 +41,10 @@ pub struct Candidate {
     pub alias: Option<String>,
     pub labels: Labels,
     pub access: Access,
-    /// Set if it comes from `export-config --direct`, with the id that was recorded there.
-    pub backup: Option<Option<String>>,
+    /// It comes from `export-config --direct`.
+    pub is_backup: bool,
+    /// The id in that backup.
+    pub saved_id: Option<String>,
 }
 
 /// One file and context, and the candidate in it or why there is none.
@@ -79,7 +81,7 @@ impl Sources {
 
         let mut sources = Vec::new();
         for path in &self.files {
-            let file = path.display().to_string();
+            let file = shown_path(path).into_owned();
             let kubeconfig = match member_kubeconfig::read(path) {
                 Ok(kubeconfig) => kubeconfig,
                 Err(error) => {
@@ -152,7 +154,8 @@ impl Sources {
                 .filter(|alias| !alias.is_empty()),
             labels: saved.labels,
             access: resolved.access,
-            backup: is_backup.then_some(saved.id),
+            is_backup,
+            saved_id: saved.id,
         })
     }
 }
@@ -167,7 +170,6 @@ impl Source {
         sources.retain(|source| {
             let is_hub = source.candidate.as_ref().is_ok_and(|candidate| {
                 candidate.access.server.endpoint == hub.login.access.server.endpoint
-                    && candidate.backup.is_none()
                     && !allow_duplicate
             });
             if is_hub {

@@ -41,8 +41,7 @@ impl<'a> Roster<'a> {
         identity: &Identity,
         settings: &Settings,
     ) -> Result<bool> {
-        // A backup restores what there was, duplicates included.
-        if settings.allow_duplicate || candidate.backup.is_some() {
+        if settings.allow_duplicate {
             return Ok(true);
         }
         let (hub_id, known) = futures::try_join!(self.hub.id(), self.known())?;
@@ -58,7 +57,11 @@ impl<'a> Roster<'a> {
             false => {}
         }
         let name = candidate.name.as_str();
-        if let Some(twin) = known.index.borrow().twin(name, identity) {
+        // A backup restores what there was, its own duplicates included.
+        let is_twin = |&other: &&str| {
+            other != name && !(candidate.is_backup && settings.restored.contains(other))
+        };
+        if let Some(twin) = known.index.borrow().names_of(identity).find(is_twin) {
             bail!(
                 "it is already in the fleet as \"{twin}\"; use `kubectl fleet rename`, or pass --allow-duplicate to have it under both names"
             );

@@ -1,7 +1,7 @@
 //! `--via-gateway`: proving a credential that only the hub can try.
 //!
 //! The gateway uses stored Secrets only, so the credential is stored first, under a trial name
-//! that no Application knows. The real name is never given a credential that was not proved, an
+//! and without labels, so that no Application names it. The real name is never given a credential that was not proved, an
 //! old one stays where it is, and the in-use rule cannot stand in the way of rolling back.
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -17,7 +17,7 @@ use kube::Client;
 use crate::{
     deadline::{Deadline, Wait},
     flags::DryRun,
-    hub::{Entry, Hub},
+    hub::{Entry, Hub, was_refused},
     ui,
 };
 
@@ -35,6 +35,7 @@ impl Trial {
         hub: &Hub<'_>,
         cluster: &ClusterName,
         connection: &Connection,
+        deadline: Deadline,
     ) -> Result<Self> {
         let gateway = hub.require_gateway()?;
         let mut secret = Secret::default();
@@ -43,10 +44,11 @@ impl Trial {
         secret.metadata.annotations =
             Some([(annotation::TRIAL_FOR.to_owned(), cluster.to_string())].into());
         secret::store(&mut secret, connection);
-        let stored = hub
-            .create(&secret, DryRun::None)
-            .await?
-            .context("the hub stored nothing")?;
+        let stored = match deadline.run(hub.create(&secret, DryRun::None)).await {
+            Err(error) if !was_refused(&error) => Err(error
+                .context("the hub may or may not have stored a trial Secret, so run this again")),
+            other => other?.context("the hub stored nothing"),
+        }?;
         let entry = Entry::Secret(stored.into());
         Ok(Self {
             client: gateway.client(entry.name()),

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result, ensure};
 use fleet_core::credential::Token;
 use fleet_tests::{
-    Kubeconfig, Proxy, eventually, kinds, objects::text, proxy::Action, unbase64, unique,
+    Cmd, Kubeconfig, Proxy, eventually, kinds, objects::text, proxy::Action, unbase64, unique,
 };
 use http::Method;
 use serde_json::{Value, json};
@@ -93,20 +93,23 @@ async fn an_exec_login_mints_once_and_detach_removes_the_account() -> Result<()>
     wholly_gone(member, &account).await
 }
 
-#[cfg(target_os = "linux")]
+fn on_a_terminal(registry: &Registry, words: &str) -> Cmd {
+    let terminal =
+        Cmd::new("script").args(["-qec", &format!("kubectl fleet {words}"), "/dev/null"]);
+    terminal
+        .env("KUBECONFIG", registry.hub.path())
+        .env("FLEET_NAMESPACE", &registry.namespace)
+}
+
 #[tokio::test]
 async fn on_a_terminal_minting_is_asked_about_by_role_even_with_yes() -> Result<()> {
-    let (registry, World { hub, member, .. }) = registry().await?;
-    let command = format!(
-        "kubectl fleet join {} -y",
+    let (registry, World { member, .. }) = registry().await?;
+    let join = format!(
+        "join {} -y",
         with_user(member, exec_user(member.token()?))?.display()
     );
     for (answer, code, clusters) in [("n\n", 1, 0), ("y\n", 0, 1)] {
-        let terminal = fleet_tests::Cmd::new("script").args(["-qec", &command, "/dev/null"]);
-        let terminal = terminal
-            .env("KUBECONFIG", hub.path())
-            .env("FLEET_NAMESPACE", &registry.namespace);
-        terminal
+        on_a_terminal(&registry, &join)
             .stdin(answer)
             .run()
             .await?
@@ -167,7 +170,8 @@ async fn each_hub_has_its_own_account_and_a_shared_one_outlives_its_first_cluste
         .fleet("detach a")
         .ok()
         .await?
-        .stderr_has("kept the account")?;
+        .stderr_has("kept the account")?
+        .lacks("delete serviceaccount")?;
     assert_eq!(live_tokens(member, &account).await?.len(), 2);
     registry.fleet("detach b c").ok().await?;
     wholly_gone(member, &account).await?;
@@ -343,5 +347,110 @@ async fn rotate_spares_a_token_that_it_did_not_make_or_that_a_copy_holds() -> Re
             .await?
             .contains(&shared)
     );
+
+    registry.fleet("rotate copy").ok().await?;
+    let shared = registry.value("copy", "token").await?;
+    registry
+        .store("second-copy", &member.with_token(&shared)?, |_| {})
+        .await?;
+    registry.fleet("rotate copy second-copy").ok().await?;
+    assert_eq!(
+        live_tokens(member, &account_of(&registry, "copy").await?)
+            .await?
+            .len(),
+        3
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_role_that_is_missing_or_not_the_bound_one_is_refused() -> Result<()> {
+    let (registry, World { member, .. }) = registry().await?;
+    let join = |role| {
+        registry.fleet(format!(
+            "join {member} --service-account --cluster-role {role}"
+        ))
+    };
+    join("cluster-admn")
+        .fails("has no ClusterRole cluster-admn")
+        .await?;
+    join("cluster-admin").ok().await?;
+    join("view")
+        .fails("already bound to cluster-admin")
+        .await
+        .map(drop)
+}
+
+#[tokio::test]
+async fn a_minted_token_that_overwrite_replaces_is_named() -> Result<()> {
+    let (registry, World { member, .. }) = registry().await?;
+    registry
+        .fleet(format!("join {member} --service-account"))
+        .ok()
+        .await?;
+    let command = format!("delete secret/{}-", account_of(&registry, "member").await?);
+    registry
+        .fleet(format!("join {member} --overwrite"))
+        .ok()
+        .await?
+        .stderr_has(&command)
+        .map(drop)
+}
+
+#[tokio::test]
+async fn an_operator_who_may_not_read_the_hubs_id_still_rotates_and_removes_the_account()
+-> Result<()> {
+    let (
+        registry,
+        World {
+            hub, member, other, ..
+        },
+    ) = registry().await?;
+    let operator = hub
+        .user(
+            &unique("operator"),
+            &json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": ["*"]}]),
+        )
+        .await?;
+    registry
+        .fleet(format!("join {member} --service-account"))
+        .ok()
+        .await?;
+    let account = account_of(&registry, "member").await?;
+    registry.fleet_as(&operator, "rotate member").ok().await?;
+    assert_eq!(
+        live_tokens(member, &account).await?,
+        [registry.value("member", "token").await?]
+    );
+    // A wrong -p does not cost the last chance to use the stored credential.
+    registry
+        .fleet_as(&operator, format!("detach member -p {other}"))
+        .ok()
+        .await?
+        .stderr_has("another cluster")?;
+    wholly_gone(member, &account).await
+}
+
+#[tokio::test]
+async fn waiting_for_a_turn_at_the_terminal_does_not_count_towards_the_timeout() -> Result<()> {
+    let (registry, World { member, .. }) = registry().await?;
+    let mut slow = exec_user(member.token()?);
+    slow["exec"]["interactiveMode"] = json!("IfAvailable");
+    slow["exec"]["args"][1] = json!("sleep 1; printf %s \"$CREDENTIAL\"");
+    let files = (0..12).map(|number| {
+        Ok(
+            with_user(&member.with_name(&format!("eks-{number}"))?, slow.clone())?
+                .display()
+                .to_string(),
+        )
+    });
+    let files = files.collect::<Result<Vec<_>>>()?.join(" ");
+    on_a_terminal(
+        &registry,
+        &format!("join {files} --service-account --allow-duplicate --timeout 10s"),
+    )
+    .ok()
+    .await?;
+    assert_eq!(registry.names().await?.len(), 12);
     Ok(())
 }

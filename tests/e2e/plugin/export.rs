@@ -4,7 +4,10 @@ use anyhow::Result;
 use fleet_tests::{Cmd, scratch};
 use serde_json::{Value, json};
 
-use crate::world::{Registry, World, registry};
+use crate::{
+    accounts::{account_of, live_tokens},
+    world::{Registry, World, registry},
+};
 
 #[tokio::test]
 async fn a_backup_restores_onto_an_empty_hub() -> Result<()> {
@@ -41,10 +44,16 @@ async fn a_backup_restores_onto_an_empty_hub() -> Result<()> {
         .ok()
         .await?;
     let essence = |secret: &Value| {
+        let mut metadata = secret["metadata"].clone();
+        // The new hub did not make the account.
+        metadata["annotations"]
+            .as_object_mut()
+            .unwrap()
+            .remove("kubectl-fleet.dev/account");
         json!([
-            secret["metadata"]["name"],
-            secret["metadata"]["labels"],
-            secret["metadata"]["annotations"],
+            metadata["name"],
+            metadata["labels"],
+            metadata["annotations"],
             secret["data"]
         ])
     };
@@ -53,7 +62,6 @@ async fn a_backup_restores_onto_an_empty_hub() -> Result<()> {
         after.iter().map(essence).collect::<Vec<_>>(),
         before.iter().map(essence).collect::<Vec<_>>()
     );
-    restored.fleet("rotate prod.eu").ok().await?;
     Ok(())
 }
 
@@ -81,4 +89,99 @@ async fn an_incomplete_backup_fails_but_holds_the_rest() -> Result<()> {
         .await?
         .lacks("broken")?;
     Ok(())
+}
+
+/// A hub with a minted cluster, and another on which its backup is restored.
+async fn two_hubs() -> Result<(Registry, Registry, &'static World)> {
+    let (first, world @ World { member, other, .. }) = registry().await?;
+    first
+        .fleet(format!("join {member} --service-account"))
+        .ok()
+        .await?;
+    let (second, backup) = (
+        Registry::on(other).await?,
+        first.fleet("export-config --direct").ok().await?.stdout,
+    );
+    second
+        .fleet("join - --all-contexts")
+        .stdin(backup)
+        .ok()
+        .await?
+        .stderr_has("another hub's")?;
+    Ok((first, second, world))
+}
+
+async fn is_live(registry: &Registry, world: &World) -> Result<bool> {
+    let live = live_tokens(&world.member, &account_of(registry, "member").await?).await?;
+    Ok(live.contains(&registry.value("member", "token").await?))
+}
+
+#[tokio::test]
+async fn the_first_hub_never_revokes_a_token_that_a_second_restored() -> Result<()> {
+    let (first, second, world) = two_hubs().await?;
+    first
+        .fleet("rotate member")
+        .ok()
+        .await?
+        .stderr_has("another hub restored it")?;
+    first
+        .fleet("detach member")
+        .ok()
+        .await?
+        .stderr_has("which another hub uses")?;
+    assert!(is_live(&second, world).await?);
+
+    let (first, second, world) = two_hubs().await?;
+    first
+        .fleet("detach member")
+        .ok()
+        .await?
+        .stderr_has("another hub restored that token")?;
+    assert!(is_live(&second, world).await?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_second_hub_rotates_into_its_own_account_and_frees_the_first() -> Result<()> {
+    let (first, second, world) = two_hubs().await?;
+    second.fleet("rotate member").ok().await?;
+    assert_ne!(
+        account_of(&first, "member").await?,
+        account_of(&second, "member").await?
+    );
+    assert!(is_live(&first, world).await?);
+    first
+        .fleet("detach member")
+        .ok()
+        .await?
+        .stderr_has("removed serviceaccount")?;
+    assert!(is_live(&second, world).await?);
+
+    let (first, second, world) = two_hubs().await?;
+    second
+        .fleet("detach member")
+        .ok()
+        .await?
+        .lacks("delete serviceaccount")?;
+    assert!(is_live(&first, world).await?);
+    first
+        .fleet("detach member")
+        .ok()
+        .await?
+        .stderr_has("removed serviceaccount")
+        .map(drop)
+}
+
+#[tokio::test]
+async fn a_backup_does_not_bring_back_a_renamed_cluster_as_a_duplicate() -> Result<()> {
+    let (registry, World { member, .. }) = registry().await?;
+    registry.fleet(format!("join {member}")).ok().await?;
+    let backup = registry.fleet("export-config --direct").ok().await?.stdout;
+    registry.fleet("rename member prod").ok().await?;
+    registry
+        .fleet("join - --all-contexts")
+        .stdin(backup)
+        .fails("already in the fleet as \"prod\"")
+        .await
+        .map(drop)
 }

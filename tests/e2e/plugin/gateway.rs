@@ -10,14 +10,18 @@ use std::{
 use anyhow::{Result, ensure};
 use fleet_tests::{
     Cmd, Kubeconfig, Output, Proxy, eventually, kinds, net, objects::text, proxy::Action, scratch,
-    unbase64,
+    unbase64, unique,
 };
 use http::Method;
 use serde_json::json;
 
-use crate::world::{ID, Registry, World, id_of, registry};
+use crate::world::{ID, Registry, World, id_of, registry, save};
 
 const GATEWAYS: &str = "/apis/cluster.core.oam.dev/v1alpha1/clustergateways/";
+
+fn cluster_in(path: &str) -> Option<&str> {
+    path.strip_prefix(GATEWAYS)?.split('/').next()
+}
 
 /// Announces itself as the gateway does, and forwards to the member with a Secret's token once it has seen that Secret.
 struct StandIn<'a> {
@@ -34,28 +38,22 @@ impl<'a> StandIn<'a> {
             Arc::<Mutex<BTreeSet<String>>>::default(),
         );
         let (known, namespace) = (seen.clone(), registry.namespace.clone());
-        proxy.intercept(move |request| {
-            match request
-                .path
-                .strip_prefix(GATEWAYS)
-                .and_then(|rest| rest.split('/').next())
-            {
-                Some(name) if !known.lock().unwrap().contains(name) => {
-                    Action::Fail(500, format!("no such cluster {name}"))
-                }
-                None if request
-                    .path
-                    .ends_with("/apiservices/v1alpha1.cluster.core.oam.dev") =>
-                {
-                    Action::Reply(
-                        json!({"metadata": {}, "spec": {"service": {"namespace": namespace}}}),
-                    )
-                }
-                None if forbids_deletes && request.method == Method::DELETE => {
-                    Action::Fail(403, "no deleting".into())
-                }
-                _ => Action::Forward,
+        proxy.intercept(move |request| match cluster_in(&request.path) {
+            Some(name) if !known.lock().unwrap().contains(name) => {
+                Action::Fail(500, format!("no such cluster {name}"))
             }
+            None if request
+                .path
+                .ends_with("/apiservices/v1alpha1.cluster.core.oam.dev") =>
+            {
+                Action::Reply(
+                    json!({"metadata": {}, "spec": {"service": {"namespace": namespace}}}),
+                )
+            }
+            None if forbids_deletes && request.method == Method::DELETE => {
+                Action::Fail(403, "no deleting".into())
+            }
+            _ => Action::Forward,
         });
         Ok(Self {
             registry,
@@ -87,26 +85,28 @@ impl<'a> StandIn<'a> {
             .with_token(token)?;
         self.proxy.forget();
         let catch_up = async {
-            eventually("a request to the gateway", || async {
-                ensure!(
-                    self.proxy
-                        .requests()
-                        .iter()
-                        .any(|request| request.path.starts_with(GATEWAYS))
-                );
-                Ok(())
-            })
-            .await?;
-            self.read_secrets().await
+            loop {
+                eventually(
+                    "a request for a Secret that the gateway has not seen",
+                    || async {
+                        let (requests, seen) = (self.proxy.requests(), self.seen.lock().unwrap());
+                        ensure!(
+                            requests
+                                .iter()
+                                .filter_map(|request| cluster_in(&request.path))
+                                .any(|name| !seen.contains(name))
+                        );
+                        Ok(())
+                    },
+                )
+                .await?;
+                self.read_secrets().await?;
+            }
         };
-        let join = self
-            .proxy
-            .admin()
-            .fleet(format!(
-                "join {unreachable} --name prod --via-gateway {flags}"
-            ))
-            .run();
-        Ok(tokio::try_join!(join, catch_up)?.0)
+        tokio::select! {
+            output = self.proxy.admin().fleet(format!("join {unreachable} --name prod --via-gateway {flags}")).run() => output,
+            failure = catch_up => failure,
+        }
     }
 }
 
@@ -131,8 +131,14 @@ async fn a_member_that_only_the_hub_reaches_joins_and_is_probed_and_exported() -
         .stdout_has("Refused")?;
     hub.fleet("probe prod --via-gateway").ok().await?;
     let exported = scratch::file("fleet.yaml", hub.fleet("export-config").ok().await?.stdout)?;
-    let through = Cmd::kubectl("--context prod get namespace kube-system -o json")
-        .env("KUBECONFIG", std::env::join_paths([hub.path(), &exported])?);
+    // The user's own entry of that name must not get the hub's token.
+    let mut own = member.with_name("prod")?.document();
+    own["contexts"][0]["name"] = json!("admin@prod");
+    let own = save(&own)?;
+    let through = Cmd::kubectl("--context prod get namespace kube-system -o json").env(
+        "KUBECONFIG",
+        std::env::join_paths([hub.path(), &own, &exported])?,
+    );
     assert_eq!(
         through.ok().await?.json()?["metadata"]["uid"],
         id_of(member).await?
@@ -200,5 +206,40 @@ async fn velas_meaning_of_n_is_refused_and_the_gateway_must_be_there() -> Result
         .fleet(format!("join {member} --via-gateway"))
         .fails("does not run KubeVela's cluster gateway")
         .await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_overwrite_cut_off_after_any_write_keeps_a_working_credential() -> Result<()> {
+    for cut in 1.. {
+        let (registry, world @ World { member, .. }) = registry().await?;
+        let old = member
+            .user(
+                &unique("old"),
+                &json!([{"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get"]}]),
+            )
+            .await?;
+        registry
+            .fleet(format!("join {old} --name prod"))
+            .ok()
+            .await?;
+        let gateway = StandIn::start(&registry, world, false)?;
+        gateway.proxy.cut_after_writes(cut);
+        gateway.join(member.token()?, "--overwrite").await?;
+        let was_cut = gateway.proxy.is_refusing();
+        let gateway = StandIn::start(&registry, world, false)?;
+        registry.fleet("probe prod").ok().await?;
+
+        gateway
+            .join(member.token()?, "--overwrite")
+            .await?
+            .exited(0)?;
+        assert_eq!(registry.names().await?, ["prod"]);
+        assert_eq!(registry.value("prod", "token").await?, member.token()?);
+        if !was_cut {
+            assert!(cut > 3);
+            break;
+        }
+    }
     Ok(())
 }

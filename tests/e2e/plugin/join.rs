@@ -348,6 +348,31 @@ async fn another_endpoint_is_stored_and_no_verify_dials_nothing() -> Result<()> 
         "socks5://proxy.internal:1080"
     );
 
+    // Renewing with the kubeconfig alone must not cut the hub off.
+    let renewed = member.certificate_user("renewed", "system:masters")?;
+    registry
+        .fleet(format!("join {renewed} --overwrite"))
+        .ok()
+        .await?
+        .stdout_has("renewed")?
+        .stderr_has("goes on reaching it at https://member.internal:6443")?;
+    assert_eq!(
+        registry.value("member", "proxy-url").await?,
+        "socks5://proxy.internal:1080"
+    );
+    registry
+        .fleet(format!(
+            "join {member} --overwrite --endpoint {} --proxy-url=",
+            member.server()
+        ))
+        .ok()
+        .await?;
+    assert_eq!(
+        keys(&registry.secret("member").await?["data"]),
+        ["ca.crt", "endpoint", "token"]
+    );
+    registry.fleet("probe member").ok().await?;
+
     let watched = Proxy::start(other)?;
     registry
         .fleet(format!(

@@ -52,6 +52,7 @@ async fn no_command_prints_a_credential() -> Result<()> {
         )?,
         with_user(member, json!({"username": "me", "password": MARKER}))?,
         with_user(member, failing_exec)?,
+        with_user(member, json!({"tokenFile": MARKER}))?,
         marked.path().to_owned(),
     ];
 
@@ -117,6 +118,14 @@ async fn no_command_prints_a_credential() -> Result<()> {
             "eyJhbGci".to_owned(),
         ]);
     let secrets: Vec<_> = secrets.collect();
+    for words in ["join", "list --kubeconfig", "detach x -p"] {
+        registry
+            .fleet(words)
+            .arg(marked.text()?)
+            .fails("not a path")
+            .await?
+            .lacks(MARKER)?;
+    }
     for command in commands {
         let output = registry.fleet(format!("{command} -v 10")).run().await?;
         assert!(matches!(output.code, Some(0 | 1)), "{output}");

@@ -11,6 +11,7 @@ mod editing;
 mod export;
 mod forms;
 mod gateway;
+mod install;
 mod join;
 mod leaks;
 mod list;

@@ -135,9 +135,12 @@ fn duplicates(entries: &[&Entry], hub_id: Option<&str>) -> Vec<Finding> {
     );
     let check = |entry: &&Entry| {
         let (name, identity) = (entry.name(), Identity::of(entry));
-        let twin = seen.twin(name, &identity).map(|twin| {
-            format!("it is the same cluster as \"{twin}\"; detach one, unless that is intended")
-        });
+        let twin = seen
+            .names_of(&identity)
+            .find(|&other| other != name)
+            .map(|twin| {
+                format!("it is the same cluster as \"{twin}\"; detach one, unless that is intended")
+            });
         seen.insert(name, &identity);
         twin.map(|message| Finding::new("duplicate", name, message))
     };

@@ -1,8 +1,9 @@
 //! The flags of the default engine.
 
 use anyhow::{Context, Result, ensure};
-use fleet_core::{Endpoint, Server, endpoint::ProxyUrl, login::Unstorable, text::first_few};
+use fleet_core::{login::Unstorable, text::first_few};
 
+use super::route::RouteFlags;
 use crate::{account::Grant, exit::Misuse, join::Source, ui};
 
 #[derive(clap::Args, Default, PartialEq)]
@@ -11,7 +12,7 @@ pub struct SecretFlags {
     /// The address to store, if the hub needs another than the kubeconfig's
     #[arg(long, value_name = "URL")]
     endpoint: Option<String>,
-    /// The proxy through which the member is reached
+    /// The proxy through which the member is reached; empty for none
     #[arg(long, value_name = "URL")]
     proxy_url: Option<String>,
     /// Make a ServiceAccount on the member and store its token, not the kubeconfig's credential
@@ -31,23 +32,18 @@ pub struct SecretFlags {
     pub via_gateway: bool,
 }
 
-/// How the way from the hub to the member differs from the kubeconfig's.
-pub struct Route {
-    endpoint: Option<Endpoint>,
-    proxy: Option<ProxyUrl>,
-}
-
 impl SecretFlags {
     pub fn any_given(&self) -> bool {
         *self != Self::default()
     }
 
-    pub(super) fn route(&self, is_batch: bool) -> Result<Route> {
+    pub(super) fn route(&self, is_batch: bool) -> Result<RouteFlags> {
         ensure!(
             !is_batch || self.endpoint.is_none(),
             Misuse("--endpoint is for one cluster; join the clusters one by one")
         );
-        Ok(Route {
+        let proxy = |url: &str| (!url.is_empty()).then(|| url.parse()).transpose();
+        Ok(RouteFlags {
             endpoint: self
                 .endpoint
                 .as_deref()
@@ -57,7 +53,7 @@ impl SecretFlags {
             proxy: self
                 .proxy_url
                 .as_deref()
-                .map(str::parse)
+                .map(proxy)
                 .transpose()
                 .context("--proxy-url")?,
         })
@@ -95,32 +91,5 @@ impl SecretFlags {
         ui::ask(format_args!(
             "The credential of {names} cannot be stored. Make a ServiceAccount with the role {role} there, and store its token?"
         )) == Some(true)
-    }
-}
-
-impl Route {
-    /// The server as it is stored.
-    pub fn for_hub(&self, given: &Server) -> Server {
-        Server {
-            endpoint: self
-                .endpoint
-                .clone()
-                .unwrap_or_else(|| given.endpoint.clone()),
-            proxy: self.proxy.clone().or_else(|| given.proxy.clone()),
-            ..given.clone()
-        }
-    }
-
-    /// The server as it is tried: what is stored, unless that address is for the hub alone.
-    pub fn for_us(&self, given: &Server) -> Server {
-        if self.differs() {
-            given.clone()
-        } else {
-            self.for_hub(given)
-        }
-    }
-
-    pub fn differs(&self) -> bool {
-        self.endpoint.is_some()
     }
 }

@@ -15,6 +15,7 @@ use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Obje
 use kube::ResourceExt;
 
 use crate::{
+    account::OwnNames,
     flags::DryRun,
     hub::Hub,
     join::{Candidate, Change, Joined},
@@ -70,6 +71,15 @@ impl Record {
             ui::warn_about(wanted.name, warning);
         }
         Ok(())
+    }
+
+    /// The Secret as it is to be.
+    pub fn wanted(&self) -> SecretView<'_> {
+        (&self.wanted).into()
+    }
+
+    pub fn stamp(&mut self, account: &str) {
+        OwnNames::stamp(&mut self.wanted, account);
     }
 
     fn change(&self) -> Change {
