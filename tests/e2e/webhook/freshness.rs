@@ -10,19 +10,23 @@ use futures::{StreamExt, TryStreamExt, stream};
 use crate::hubs::{Hub, UNKNOWN, denied, fleet, metric_becomes, own_hub, refused, secret};
 
 /// Each round is a real delete of a cluster that the webhook has never known to be in use.
-async fn race(hub: &Kubeconfig) -> Result<()> {
+/// Returns the number of rounds.
+async fn race(hub: &Kubeconfig) -> Result<u32> {
     let rounds = setting("FLEET_TEST_ROUNDS").map_or(Ok(40), |rounds| rounds.parse())?;
     for round in 0..rounds {
         let name = hub.add_used_cluster().await?;
         refused(hub.delete(kinds::SECRET, &secret(&name)).await, "is in use")
             .with_context(|| format!("round {round}"))?;
+        hub.delete(kinds::APPLICATION, &format!("default/{name}"))
+            .await?;
     }
-    Ok(())
+    println!("{rounds} rounds, none let through");
+    Ok(rounds)
 }
 
 #[tokio::test]
 async fn an_application_created_just_before_the_delete_blocks_it() -> Result<()> {
-    race(&fleet().await?.hub).await
+    race(&fleet().await?.hub).await.map(drop)
 }
 
 #[tokio::test]
@@ -33,11 +37,9 @@ async fn it_blocks_the_delete_even_when_the_watch_is_held_back() -> Result<()> {
     let (moved_to, unused) = (hub.add_cluster().await?, hub.add_cluster().await?);
     hub.create(&application("default", "moving", &["elsewhere"]))
         .await?;
-    let known = |count| metric_becomes(&webhook, "fleet_usage_objects", &[], count);
-    known(1.0).await?;
+    metric_becomes(&webhook, "fleet_usage_objects", &[], 1.0).await?;
 
     proxy.hold_watches();
-    race(&hub).await?;
     hub.apply(&application("default", "moving", &[&moved_to]))
         .await?;
     denied(
@@ -46,7 +48,18 @@ async fn it_blocks_the_delete_even_when_the_watch_is_held_back() -> Result<()> {
         "Application default/moving",
     )?;
     hub.delete(kinds::SECRET, &secret(&unused)).await?;
-    known(1.0).await
+
+    // Not every round: the webhook gives up on a stalled watch now and then, and its new list may catch one.
+    let rounds = race(&hub).await?;
+    let lists = webhook
+        .metric("fleet_usage_pass_duration_seconds_count", &[])
+        .await?;
+    ensure!(
+        lists > f64::from(rounds) / 2.0,
+        "the watch was not held back: only {lists} lists"
+    );
+    println!("{lists} fresh lists");
+    Ok(())
 }
 
 #[tokio::test]
