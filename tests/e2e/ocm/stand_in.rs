@@ -17,8 +17,9 @@ use crate::support::has_finalizer;
 
 const ROLE_BINDING: Kind = Kind("rbac.authorization.k8s.io/v1", "RoleBinding");
 
-/// Plays the program that a container's arguments name.
-pub async fn run(args: Vec<String>, account: Kubeconfig) -> Result<()> {
+/// Plays the program that a container's arguments name. A work agent has its Secret mounted and
+/// needs no right to it, so that is read through `volumes`.
+pub async fn run(args: Vec<String>, account: Kubeconfig, volumes: Kubeconfig) -> Result<()> {
     let flag = |name: &str| args.iter().find_map(|arg| arg.strip_prefix(name));
     let (cluster, id) = (
         flag("--spoke-cluster-name=").unwrap_or_default(),
@@ -28,10 +29,10 @@ pub async fn run(args: Vec<String>, account: Kubeconfig) -> Result<()> {
         ("/registration-operator", "klusterlet") => operator::run(&account).await,
         ("/registration-operator", "agent") => tokio::select! {
             ended = agent::register(&account, cluster, id) => ended,
-            ended = agent::work(&account, cluster) => ended,
+            ended = agent::work(&volumes, cluster) => ended,
         },
         ("/registration", "agent") => agent::register(&account, cluster, None).await,
-        ("/work", "agent") => agent::work(&account, cluster).await,
+        ("/work", "agent") => agent::work(&volumes, cluster).await,
         _ => bail!("OCM has no program {args:?}"),
     }
 }

@@ -125,7 +125,11 @@ async fn start(member: &Kubeconfig, deployment: &Value) -> Result<Container> {
         return Ok(container);
     }
     let args = items(&pod["containers"][0]["args"]).filter_map(Value::as_str);
-    Container::task(stand_in::run(args.map(str::to_owned).collect(), account))
+    Container::task(stand_in::run(
+        args.map(str::to_owned).collect(),
+        account,
+        member.clone(),
+    ))
 }
 
 impl Container {

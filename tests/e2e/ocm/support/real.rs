@@ -21,8 +21,14 @@ impl Programs {
     pub async fn hub(&self, hub: &Kubeconfig) -> Result<Container> {
         let folder = setting("FLEET_TEST_OCM_CRDS")
             .context("FLEET_TEST_OCM needs FLEET_TEST_OCM_CRDS, a folder of the hub's CRDs")?;
-        hub.kubectl("apply --server-side -f")
-            .arg(folder)
+        let mut all = String::new();
+        for file in fs::read_dir(&folder).with_context(|| format!("reading {folder}"))? {
+            all += &(without_conversion(&fs::read_to_string(file?.path())?)
+                + "---
+");
+        }
+        hub.kubectl("apply --server-side -f -")
+            .stdin(all)
             .ok()
             .await?;
         for name in crds::OCM {
@@ -78,4 +84,14 @@ impl Programs {
             .arg("--disable-leader-election");
         Ok(Container::Process(command.spawn()?.into()))
     }
+}
+
+/// Some CRDs name a conversion webhook, with blanks for OCM's hub operator to fill in. Neither runs here.
+fn without_conversion(crd: &str) -> String {
+    let mut is_inside = false;
+    let kept = crd.lines().filter(|line| {
+        is_inside = *line == "  conversion:" || (is_inside && line.starts_with("    "));
+        !is_inside
+    });
+    kept.flat_map(|line| [line, "\n"]).collect()
 }
