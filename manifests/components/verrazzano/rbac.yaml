@@ -8,6 +8,7 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters]
     verbs: [list, watch, patch]
+  # Not in the Role, which goes with its namespace: a Cluster must still be deletable then.
   - apiGroups: [clusters.verrazzano.io]
     resources: [verrazzanomanagedclusters]
     verbs: [get, list, watch]

@@ -70,6 +70,13 @@ impl Hub {
         count(&self.proxy, method, path)
     }
 
+    /// Whether a pass over the object at `path` has ended in an error.
+    pub fn failed_a_pass(&self, path: &str) -> bool {
+        let logs = self.pod.logs();
+        logs.lines()
+            .any(|line| line.contains("pass failed") && line.contains(path))
+    }
+
     /// Waits for `more` requests beyond those made so far.
     pub async fn asked_again(&self, method: Method, path: &str, more: usize) -> Result<()> {
         let wanted = self.count(method.clone(), path) + more;

@@ -6,12 +6,14 @@
 use anyhow::Context as _;
 use fleet_core::client::{self, Options};
 use fleet_core::kubeconfig;
+use fleet_core::text::causes;
 use futures::stream::BoxStream;
 use http_body_util::Limited;
 use k8s_openapi::api::core::v1::Secret;
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
+use rustls::CertificateError;
 
 use crate::frame::{Change, Context};
 
@@ -47,11 +49,27 @@ fn with_bounded_answers(client: Client) -> Client {
     let service = tower::service_fn(move |request| {
         let client = client.clone();
         async move {
-            let answer = client.send(request).await?;
+            let answer = client.send(request).await.map_err(without_the_time)?;
             kube::Result::<_>::Ok(answer.map(|body| Limited::new(body, MAX_ANSWER_BYTES)))
         }
     });
     Client::new(service, "default")
+}
+
+/// rustls puts the present time into these failures, so each attempt would be news to write.
+fn without_the_time(error: kube::Error) -> kube::Error {
+    let timeless = causes(&error).find_map(|cause| match cause.downcast_ref()? {
+        rustls::Error::InvalidCertificate(CertificateError::ExpiredContext { .. }) => {
+            Some(CertificateError::Expired)
+        }
+        rustls::Error::InvalidCertificate(CertificateError::NotValidYetContext { .. }) => {
+            Some(CertificateError::NotValidYet)
+        }
+        _ => None,
+    });
+    timeless.map_or(error, |why| {
+        kube::Error::Service(rustls::Error::from(why).into())
+    })
 }
 
 /// What `secret` has under `key`, unless that is blank.

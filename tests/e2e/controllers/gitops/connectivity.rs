@@ -1,6 +1,7 @@
 use anyhow::{Result, ensure};
+use fleet_tests::pki::{self, Authority};
 use fleet_tests::proxy::Action;
-use fleet_tests::{Proxy, kinds, net, scratch};
+use fleet_tests::{Kubeconfig, Proxy, kinds, net, scratch};
 use http::Method;
 use serde_json::json;
 
@@ -168,6 +169,33 @@ async fn fifty_hung_members_do_not_delay_a_healthy_one() -> Result<()> {
             object["status"].is_null(),
             "a hung call ended first: {object}"
         );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_server_certificate_that_is_out_of_date_is_told_in_words_that_never_change() -> Result<()>
+{
+    let (hub, authority) = (hub().await?, Authority::new("lapsed")?);
+    for (year, words) in [(2001, "Expired"), (2201, "NotValidYet")] {
+        let mut params = rcgen::CertificateParams::new(["127.0.0.1".to_owned()])?;
+        params.not_before = rcgen::date_time_ymd(year, 1, 1);
+        params.not_after = rcgen::date_time_ymd(year + 1, 1, 1);
+        let acceptor = authority.issue(&params, &pki::key()?)?.acceptor()?;
+        let address = net::reserve()?;
+        let _server = net::serve(address, move |stream| {
+            let handshake = acceptor.accept(stream);
+            async move { drop(handshake.await) }
+        })?;
+        let url = format!("https://{address}");
+        let path = declare(
+            hub,
+            &Kubeconfig::new("lapsed", &url, &authority.pem(), "token")?,
+        )
+        .await?;
+        let object = reports_with(hub, &path, DISCONNECTED, words).await?;
+        let message = condition(&object, "ClusterConnectivity")["message"].to_string();
+        assert!(!message.contains(char::is_numeric), "{message}");
     }
     Ok(())
 }

@@ -22,12 +22,7 @@ async fn deletion_waits_for_the_secret_and_leaves_it_alone() -> Result<()> {
 
     hub.delete(kinds::SECRET, &path).await?;
     hub.gone(GITOPS_CLUSTER, &path).await?;
-    assert!(
-        !hub.pod
-            .logs()
-            .lines()
-            .any(|line| line.contains("pass failed") && line.contains(&path))
-    );
+    assert!(!hub.failed_a_pass(&path));
     Ok(())
 }
 
@@ -43,12 +38,7 @@ async fn deletion_waits_for_the_cluster() -> Result<()> {
 
     hub.delete(CLUSTER, &path).await?;
     hub.gone(GITOPS_CLUSTER, &path).await?;
-    assert!(
-        !hub.pod
-            .logs()
-            .lines()
-            .any(|line| line.contains("pass failed") && line.contains(&path))
-    );
+    assert!(!hub.failed_a_pass(&path));
     Ok(())
 }
 

@@ -168,12 +168,7 @@ async fn a_cluster_reference_follows_the_cluster_and_its_kubeconfig() -> Result<
 
     set_cluster_status(hub, &path, "Failed", true).await?;
     once(hub, GITOPS_CLUSTER, &path, is_not_provisioned).await?;
-    assert!(
-        !hub.pod
-            .logs()
-            .lines()
-            .any(|line| line.contains("pass failed") && line.contains(&path))
-    );
+    assert!(!hub.failed_a_pass(&path));
     Ok(())
 }
 
@@ -187,6 +182,12 @@ async fn a_secret_that_cannot_be_read_is_reported_word_for_word_and_retried() ->
     reports_with(hub, &path, "Ready=False WaitingForSecret", FAULT).await?;
     reports(hub, &path, DISCONNECTED).await?;
     hub.asked_again(Method::GET, &secret, 3).await?;
+    hub.pod
+        .until("the failure to be logged", || async {
+            anyhow::ensure!(hub.failed_a_pass(&path));
+            Ok(())
+        })
+        .await?;
     assert!(
         hub.pod
             .metric("fleet_controller_reconciles_total", &["gitops", "error"])

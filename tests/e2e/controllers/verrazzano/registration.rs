@@ -330,3 +330,33 @@ async fn a_hung_workload_does_not_hold_up_another() -> Result<()> {
     assert_eq!(events(hub, &stuck).await?, [] as [Value; 0]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_conflict_on_the_workload_cluster_is_told() -> Result<()> {
+    let (hub, workload) = (hub().await?, workload().await?);
+    let path = workload.declare(hub).await?;
+    let stale = "apiVersion: v1\nkind: Namespace\nmetadata: {name: verrazzano-system, resourceVersion: '1', labels: {a: b}}\n";
+    publish_manifest(hub, name_of(&path), stale).await?;
+    set_ready(hub, name_of(&path), "True", "Ready").await?;
+    told(hub, &path, FAILED, "has been modified")
+        .await
+        .map(drop)
+}
+
+#[tokio::test]
+async fn an_event_that_was_lost_is_published_by_a_later_pass() -> Result<()> {
+    let hub = hub().await?;
+    let path = new_path(hub).await?;
+    let events = format!(
+        "/apis/events.k8s.io/v1/namespaces/{}/events",
+        namespace_of(&path)
+    );
+    hub.fail(Method::POST, &events);
+    hub.create(&cluster(&path)).await?;
+    set_cluster_status(hub, &path, "Provisioned", true).await?;
+    crate::hub::asked(&hub.pod, &hub.proxy, Method::POST, &events, 2).await?;
+
+    hub.mend(&events);
+    touch(hub, CLUSTER, &path).await?;
+    told(hub, &path, FAILED, "not found").await.map(drop)
+}

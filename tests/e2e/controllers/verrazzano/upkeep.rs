@@ -126,3 +126,20 @@ async fn changes_on_the_workload_cluster_are_found_by_the_timer() -> Result<()> 
     assert!(hub.get(VMC, &on_hub(name)).await?["spec"]["caSecret"].is_null());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_key_added_to_our_ca_secret_outlasts_the_vmc() -> Result<()> {
+    let (hub, workload) = (hub().await?, workload().await?);
+    workload.set_private_ca("the CA").await?;
+    let path = workload.register(hub).await?;
+    let (name, theirs) = (name_of(&path), json!({"theirs": base64("kept")}));
+    hub.patch(kinds::SECRET, &ca_secret(name), &json!({"data": theirs}))
+        .await?;
+
+    hub.delete(CLUSTER, &path).await?;
+    hub.gone(CLUSTER, &path).await?;
+    let left = hub.get(kinds::SECRET, &ca_secret(name)).await?;
+    assert!(left["metadata"]["ownerReferences"].is_null());
+    assert_eq!(left["data"], theirs);
+    Ok(())
+}

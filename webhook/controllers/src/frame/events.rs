@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use fleet_core::client::status;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Client;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
@@ -21,7 +22,8 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// The last reason and note, by the object's UID and the action.
 type Said = HashMap<(Option<String>, String), (String, String)>;
 
-/// Publishes a controller's events. A failure to do so is logged and stops nothing.
+/// Publishes a controller's events. A failure to do so is logged and stops nothing; unless the
+/// server refused the event, it is still news the next time.
 #[derive(Clone)]
 pub struct Events {
     client: Client,
@@ -83,7 +85,7 @@ impl Events {
         let before = lock(&self.said)
             .entry(key.clone())
             .or_default()
-            .insert(topic, news.clone());
+            .insert(topic.clone(), news.clone());
         if before.as_ref() == Some(&news) {
             return;
         }
@@ -97,11 +99,17 @@ impl Events {
         };
         // A recorder that is kept would fold a new note into an earlier event of the same reason.
         let recorder = Recorder::new(self.client.clone(), self.reporter.clone());
-        let error = match tokio::time::timeout(TIMEOUT, recorder.publish(&event, about)).await {
-            Ok(Ok(())) => return,
-            Ok(Err(error)) => describe(&error),
-            Err(elapsed) => elapsed.to_string(),
-        };
+        let (error, code) =
+            match tokio::time::timeout(TIMEOUT, recorder.publish(&event, about)).await {
+                Ok(Ok(())) => return,
+                Ok(Err(error)) => (describe(&error), status(&error).map(|status| status.code)),
+                Err(elapsed) => (elapsed.to_string(), None),
+            };
+        if matches!(code, None | Some(429 | 500..))
+            && let Some(said) = lock(&self.said).get_mut(&key)
+        {
+            said.remove(&topic);
+        }
         tracing::warn!(object = %key, reason, error, "cannot publish the event");
     }
 }

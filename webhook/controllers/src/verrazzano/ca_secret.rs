@@ -1,16 +1,16 @@
 //! The hub's copy of a workload cluster's private CA.
 //!
-//! The Secret belongs to the registration and goes with it, unless it was there first with keys of
-//! someone else's. Then only our key comes and goes.
+//! The Secret belongs to the registration and goes with it, unless it has keys of someone else's.
+//! Then only our key comes and goes.
 
 use anyhow::Context as _;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::DeleteParams;
+use kube::api::{DeleteParams, Preconditions};
 use kube::{Api, ResourceExt};
 
 use super::OWNER;
-use super::registration::{Registration, Registry, exactly, is_for};
+use super::registration::{Registration, Registry, is_for};
 use crate::frame::{Key, post_params};
 
 const KEY: &str = "cacrt";
@@ -63,7 +63,9 @@ impl<'a> CaSecret<'a> {
             .insert(OWNER.to_owned(), self.cluster.to_string());
         let data = secret.data.get_or_insert_default();
         data.insert(KEY.to_owned(), ByteString(ca.to_vec()));
-        if data.len() == 1 && !self.registration.owns(&secret) {
+        if data.len() > 1 {
+            self.registration.disown(&mut secret);
+        } else if !self.registration.owns(&secret) {
             secret
                 .owner_references_mut()
                 .push(registry.owner_reference(self.registration));
@@ -79,9 +81,14 @@ impl<'a> CaSecret<'a> {
         data.remove(KEY);
         if !data.is_empty() {
             secret.annotations_mut().remove(OWNER);
+            self.registration.disown(&mut secret);
             return self.write(&secret).await;
         }
-        let params = DeleteParams::default().preconditions(exactly(&secret.metadata));
+        // The version, so that a key added since the read is not lost.
+        let params = DeleteParams::default().preconditions(Preconditions {
+            uid: secret.uid(),
+            resource_version: secret.resource_version(),
+        });
         let deleted = fleet_core::client::found(self.secrets.delete(&self.name, &params).await);
         deleted
             .map(drop)

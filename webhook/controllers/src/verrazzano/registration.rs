@@ -6,7 +6,7 @@
 
 use anyhow::{Context as _, bail};
 use aws_lc_rs::digest::{SHA256, digest};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
 use kube::{Api, ResourceExt};
 use serde_json::json;
@@ -114,7 +114,10 @@ impl Registry {
     /// The garbage collector then removes the account and the Secrets that Verrazzano made for it.
     pub async fn delete(&self, registration: &Registration) -> anyhow::Result<()> {
         let name = registration.name();
-        let params = DeleteParams::background().preconditions(exactly(&registration.vmc.metadata));
+        let params = DeleteParams::background().preconditions(Preconditions {
+            uid: registration.vmc.uid(),
+            resource_version: None,
+        });
         let deleted = fleet_core::client::found(self.api.delete(&name, &params).await);
         deleted
             .map(drop)
@@ -195,18 +198,18 @@ impl Registration {
             .iter()
             .any(|owner| Some(&owner.uid) == uid)
     }
+
+    /// Keeps the garbage collector from deleting `object` with the VMC.
+    pub fn disown(&self, object: &mut impl ResourceExt) {
+        let uid = self.vmc.metadata.uid.as_ref();
+        if let Some(owners) = &mut object.meta_mut().owner_references {
+            owners.retain(|owner| Some(&owner.uid) != uid);
+        }
+    }
 }
 
 pub fn is_for(object: &impl ResourceExt, cluster: &Key) -> bool {
     object.annotations().get(OWNER) == Some(&cluster.to_string())
-}
-
-/// Keeps a deletion from hitting a newer object of the same name.
-pub fn exactly(object: &ObjectMeta) -> Preconditions {
-    Preconditions {
-        uid: object.uid.clone(),
-        resource_version: None,
-    }
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, Pat
 use kube::{Api, Client, ResourceExt};
 
 use super::manifest::Object;
-use crate::frame::FIELD_MANAGER;
+use crate::frame::{FIELD_MANAGER, describe};
 use crate::kubeconfig_secret;
 
 const SYSTEM: &str = "verrazzano-system";
@@ -147,6 +147,8 @@ impl Workload {
                         "the server answered {code}; its message may quote the Secret, so apply it by hand to see why"
                     )
                 }
+                // As a conflict it would pass for a stale cache, and never be told.
+                Some(409) => anyhow!(describe(&error)),
                 _ => error.into(),
             }),
         }
