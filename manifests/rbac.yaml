@@ -21,6 +21,10 @@ rules:
   - apiGroups: [work.open-cluster-management.io]
     resources: [manifestworks]
     verbs: [list, watch]
+  # A usage rule's CRD, while it is too new for discovery.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get]
   # Whether the requester may force a detach.
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]

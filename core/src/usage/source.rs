@@ -113,14 +113,38 @@ impl Source {
         };
         for api in apis {
             if let Some(kind) = self.kind_served_by(client, &api).await? {
-                return Ok(Some(Collection {
-                    source: self.clone(),
-                    api,
-                    kind: self.qualify(&kind).into(),
-                }));
+                return Ok(Some(self.served_at(api, &kind)));
             }
         }
-        Ok(None)
+        match self.shape {
+            Shape::Rule(_) => self.defined_by_crd(client).await,
+            _ => Ok(None),
+        }
+    }
+
+    /// The API server takes a new CRD's objects before discovery lists it. A reader who may not
+    /// get CRDs has only discovery's word.
+    async fn defined_by_crd(&self, client: &Client) -> Result<Option<Collection>, ApiError> {
+        let served = |crd: Node<'_>| {
+            let [names, versions] = crd.get("spec").fields(["names", "versions"]);
+            let mut versions = versions.items().into_iter();
+            let version = versions.find(|version| version.get("served").decode() == Some(true))?;
+            let api = format!("/apis/{}/{}", self.group, version.get("name").text()?);
+            Some(self.served_at(api, &names.get("kind").text()?))
+        };
+        let path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{self}");
+        match api::get(client, &path, served).await {
+            Err(error) if error.is(StatusCode::FORBIDDEN) => Ok(None),
+            found => found.map(Option::flatten),
+        }
+    }
+
+    fn served_at(&self, api: String, kind: &str) -> Collection {
+        Collection {
+            source: self.clone(),
+            api,
+            kind: self.qualify(kind).into(),
+        }
     }
 
     async fn kind_served_by(&self, client: &Client, api: &str) -> Result<Option<String>, ApiError> {
@@ -203,6 +227,8 @@ impl Collection {
                     "the hub serves it at {served}, not at {expected}"
                 ))
             }
+            // It may be served at another version, and nothing says that it is not.
+            Err(failure) if not_found && !failure.is(StatusCode::FORBIDDEN) => unknown(&failure),
             _ if not_found => Ok(None),
             _ => unknown(&error),
         }

@@ -160,10 +160,34 @@ async fn deleting_all_secrets_or_their_namespace_spares_a_cluster_in_use() -> Re
     hub.delete(kinds::APPLICATION, &format!("default/{used}"))
         .await?;
     hub.becomes_detachable(&used).await?;
-    hub.kubectl(format!("delete namespace {REGISTRY} --dry-run=server"))
-        .ok()
+    let delete = || hub.kubectl(format!("delete namespace {REGISTRY} --dry-run=server"));
+    delete().ok().await?;
+
+    // As in a registry namespace that was deleted and made again.
+    hub.kubectl(format!(
+        "delete rolebinding -n {REGISTRY} fleet-webhook-registry"
+    ))
+    .ok()
+    .await?;
+    eventually("the right to go", || {
+        delete().fails("run `kubectl fleet install`")
+    })
+    .await?;
+    hub.apply_manifests().await?;
+    eventually("the right to return", || delete().ok())
         .await
         .map(drop)
+}
+
+#[tokio::test]
+async fn a_cluster_cannot_claim_to_be_terminating() -> Result<()> {
+    let Fleet { hub, .. } = fleet().await?;
+    let name = secret(&hub.add_used_cluster().await?);
+    let sly = json!({"metadata": {"labels": {CREDENTIAL_TYPE: null}, "deletionTimestamp": "2020-01-01T00:00:00Z"}});
+    ensure!(hub.patch(kinds::SECRET, &name, &sly).await.is_err());
+    let stored = hub.get(kinds::SECRET, &name).await?;
+    ensure!(stored["metadata"]["labels"][CREDENTIAL_TYPE].is_string());
+    Ok(())
 }
 
 #[tokio::test]

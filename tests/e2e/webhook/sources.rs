@@ -5,7 +5,8 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use fleet_core::{Policy, usage};
 use fleet_tests::fixtures::application;
-use fleet_tests::{Kind, Kubeconfig, base64, crds, eventually, kinds};
+use fleet_tests::proxy::Action;
+use fleet_tests::{Kind, Kubeconfig, Proxy, base64, crds, eventually, kinds};
 use serde_json::{Value, json};
 
 use crate::hubs::{Fleet, Hub, UNKNOWN, denied, documented, fleet, metric_becomes, own_hub};
@@ -167,6 +168,58 @@ async fn a_source_served_only_at_an_unknown_version_is_not_taken_for_missing() -
     hub.remove_crds(&[&crd]).await?;
     hub.becomes_detachable(&name).await?;
     outcome.map(drop)
+}
+
+#[tokio::test]
+async fn discovery_that_lags_or_fails_hides_no_user() -> Result<()> {
+    let hub = own_hub().await?;
+    let proxy = Proxy::start(&hub)?;
+    let discovery_answers = |group: &'static str, code| {
+        proxy.intercept(move |request| {
+            if request.path.strip_prefix("/apis/") == Some(group) {
+                Action::Fail(code, "no discovery".into())
+            } else {
+                Action::Forward
+            }
+        })
+    };
+    discovery_answers("batch.example.com", 404);
+    hub.set_policy(
+        "usageRules: [{group: batch.example.com, resource: runs, jsonPath: $.spec.cluster}]",
+    )
+    .await?;
+    let _webhook = hub.webhook().through(&proxy).start().await?;
+    let (used, unused) = (hub.add_cluster().await?, hub.add_cluster().await?);
+    hub.try_detach(&used).await?.success()?;
+
+    // The webhook has no right to Runs, so all it can know is that there may be some.
+    install_crd(&hub, Kind("batch.example.com/v1", "Run")).await?;
+    denied(hub.try_detach(&used).await?, 503, "runs.batch.example.com")?;
+
+    let rights = json!([{"apiGroups": ["batch.example.com"], "resources": ["runs"], "verbs": ["get", "list", "watch"]}]);
+    let rbac = |kind| Kind("rbac.authorization.k8s.io/v1", kind);
+    let binding = json!({
+        "roleRef": {"kind": "ClusterRole", "name": "runs"},
+        "subjects": [{"kind": "ServiceAccount", "name": "fleet-webhook", "namespace": "kubectl-fleet-system"}],
+    });
+    let run = json!({"spec": {"cluster": used}});
+    for object in [
+        object(rbac("ClusterRole"), "runs", json!({"rules": rights})),
+        object(rbac("ClusterRoleBinding"), "runs", binding),
+        object(Kind("batch.example.com/v1", "Run"), "default/nightly", run),
+    ] {
+        hub.create(&object).await?;
+    }
+    hub.becomes_detachable(&unused).await?;
+    denied(
+        hub.try_detach(&used).await?,
+        403,
+        "Run.batch.example.com default/nightly",
+    )?;
+
+    // This hub has no Workflows at the version we know, but might at another.
+    discovery_answers("core.oam.dev", 500);
+    denied(hub.try_detach(&unused).await?, 503, "no discovery").map(drop)
 }
 
 async fn install_crd(hub: &Kubeconfig, Kind(api, kind): Kind<'_>) -> Result<String> {

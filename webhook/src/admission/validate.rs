@@ -72,7 +72,9 @@ impl Admission {
         self.authorize_override(old, new, requester, response)
             .await?;
         match before.and_then(|before| rules::secret_detach(before, after)) {
-            Some(how) if !new.is_terminating() => self.detach(new, how, response).await,
+            Some(how) if !old.is_some_and(Object::is_terminating) => {
+                self.detach(new, how, response).await
+            }
             _ => Ok(()),
         }
     }
@@ -124,8 +126,13 @@ impl Admission {
                 "the review's Namespace has an illegal name",
             ));
         }
-        let clusters = within_time(members::protected_in(&self.client, namespace)).await.map_err(|reason| {
-            let message = format!("cannot tell whether clusters in namespace \"{namespace}\" are in use: {reason}; try again");
+        let listed = within_time(members::protected_in(&self.client, namespace)).await;
+        let clusters = listed.map_err(|reason| {
+            // Our Role lives in this namespace, so one that was deleted and made again lacks it.
+            let message = format!(
+                "cannot tell whether clusters in namespace \"{namespace}\" are in use: {reason}; \
+                 try again, or run `kubectl fleet install` if the webhook has lost its rights there"
+            );
             Denial::uncertain(Rule::UsageUnknown, message)
         })?;
         self.require_unused(&clusters, Detach::DeleteNamespace)

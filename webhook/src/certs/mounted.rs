@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
 
 use super::{Pair, Serving};
 use crate::watch::Trouble;
@@ -57,9 +58,48 @@ impl Mounted {
                     key.display()
                 )
             };
-            self.serving.replace(pair.with_context(unusable)?);
+            let pair = pair.with_context(unusable)?;
+            ensure!(
+                pair.expires > Timestamp::now(),
+                "{}: the certificate expired at {}",
+                unusable(),
+                pair.expires
+            );
+            self.serving.replace(pair);
             self.loaded = Some(found);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{CertificateParams, KeyPair, date_time_ymd};
+
+    use super::*;
+
+    #[test]
+    fn an_expired_pair_does_not_replace_a_good_one() {
+        let folder = std::env::temp_dir().join(format!("fleet-mounted-{}", std::process::id()));
+        std::fs::create_dir_all(&folder).unwrap();
+        let (certificate, key) = (folder.join("tls.crt"), folder.join("tls.key"));
+        let mount = |last_year| {
+            let (pair, mut params) = (KeyPair::generate().unwrap(), CertificateParams::default());
+            params.not_after = date_time_ymd(last_year, 1, 1);
+            std::fs::write(&certificate, params.self_signed(&pair).unwrap().pem()).unwrap();
+            std::fs::write(&key, pair.serialize_pem()).unwrap();
+        };
+
+        mount(2999);
+        let serving = Arc::new(Serving::default());
+        let mut mounted = Mounted::load(certificate.clone(), key.clone(), serving.clone()).unwrap();
+        let good = serving.expires();
+        mount(2001);
+        let reloaded = mounted.reload();
+        std::fs::remove_dir_all(&folder).unwrap();
+
+        let error = reloaded.unwrap_err().to_string();
+        assert!(error.contains("expired at 2001-01-01"), "{error}");
+        assert_eq!(serving.expires(), good);
     }
 }
