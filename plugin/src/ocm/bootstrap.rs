@@ -115,6 +115,11 @@ impl Pass {
     }
 }
 
+/// Whether an agent's bootstrap kubeconfig came from a [`Pass`].
+pub fn is_from_a_join(kubeconfig: &str) -> bool {
+    kubeconfig.contains(NAME_PREFIX)
+}
+
 /// Removes the identities that cut-off joins of this cluster left.
 pub async fn sweep(hub: &Client, cluster: &str) -> Result<()> {
     let ours = ListParams::default().labels(&format!("{CLUSTER_LABEL}={cluster}"));

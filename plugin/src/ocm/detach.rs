@@ -229,7 +229,9 @@ impl Reached {
             recorded == found,
             "--kubeconfig-path leads to another cluster; give this member's"
         );
-        Ok((self.installed.is_named(name) && self.is_for_hub != Some(false)).then_some(self))
+        // A running agent that names no hub may be another's.
+        let is_for_hub = self.is_for_hub.unwrap_or(!self.installed.is_live());
+        Ok((self.installed.is_named(name) && is_for_hub).then_some(self))
     }
 }
 

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result};
 use fleet_core::{Endpoint, Server, Trust, client::found, resources, secret::SecretView};
 use k8s_openapi::api::{core::v1::Secret, rbac::v1::ClusterRole};
-use kube::{Api, Client, ResourceExt, core::DynamicObject};
+use kube::{Api, Client, ResourceExt, api::ListParams, core::DynamicObject};
 use serde_json::{Value, json};
 
-use super::address;
+use super::{address, bootstrap};
 use crate::hub::Hub;
 
 /// The name of the Klusterlet, and of each part of the operator.
@@ -22,6 +22,8 @@ pub struct Installed {
     pub cluster: Option<String>,
     /// Where its agent calls the hub.
     pub server: Option<Server>,
+    /// Another Klusterlet whose agent has the same namespace, and so the same Secrets.
+    pub rival: Option<String>,
     hub_id: Option<String>,
 }
 
@@ -48,7 +50,10 @@ impl Installed {
     }
 
     async fn read(member: &Client) -> kube::Result<Self> {
-        let klusterlet = found(klusterlets(member).get(KLUSTERLET).await)?;
+        let all = found(klusterlets(member).list(&ListParams::default()).await)?;
+        let (mut named, others): (Vec<_>, Vec<_>) =
+            (all.into_iter().flatten()).partition(|one| one.name_any() == KLUSTERLET);
+        let klusterlet = named.pop();
         let marks = match &klusterlet {
             Some(klusterlet) => Some(klusterlet.annotations().clone()),
             None => found(
@@ -67,23 +72,35 @@ impl Installed {
             hub_id: mark(HUB_ANNOTATION),
             klusterlet,
             cluster,
-            server: None,
+            ..Self::default()
         };
+        installed.rival = (others.iter())
+            .find(|other| agent_namespace(other) == installed.agent_namespace())
+            .map(ResourceExt::name_any);
+
         let secrets = Api::<Secret>::namespaced(member.clone(), installed.agent_namespace());
-        installed.server =
-            found(secrets.get("bootstrap-hub-kubeconfig").await)?.and_then(|secret| {
-                let kubeconfig = SecretView::from(&secret).value("kubeconfig")?;
-                address::parse(str::from_utf8(kubeconfig).ok()?, &Trust::SystemRoots).ok()
-            });
+        let secret = found(secrets.get("bootstrap-hub-kubeconfig").await)?;
+        let kubeconfig = (secret.as_ref())
+            .and_then(|secret| str::from_utf8(SecretView::from(secret).value("kubeconfig")?).ok());
+        if let Some(kubeconfig) = kubeconfig {
+            installed.server = address::parse(kubeconfig, &Trust::SystemRoots).ok();
+            // Replacing that Secret moves an agent to another hub, and leaves our annotations.
+            if installed.klusterlet.is_some() && !bootstrap::is_from_a_join(kubeconfig) {
+                installed.hub_id = None;
+            }
+        }
         Ok(installed)
     }
 
     pub fn agent_namespace(&self) -> &str {
-        let klusterlet = self.klusterlet.as_ref();
-        let chosen = klusterlet.and_then(|found| found.data["spec"]["namespace"].as_str());
-        chosen
-            .filter(|name| !name.is_empty())
-            .unwrap_or(AGENT_NAMESPACE)
+        self.klusterlet
+            .as_ref()
+            .map_or(AGENT_NAMESPACE, agent_namespace)
+    }
+
+    /// Whether there is a Klusterlet that is not being deleted.
+    pub fn is_live(&self) -> bool {
+        (self.klusterlet.iter()).any(|found| found.metadata.deletion_timestamp.is_none())
     }
 
     /// Whether it was installed for this hub, or `None` if nothing shows. Ids decide where both
@@ -110,4 +127,16 @@ impl Installed {
             None => format!("\"{name}\""),
         }
     }
+}
+
+/// Where a Klusterlet's agent runs. A hosted one's `spec.namespace` is on another cluster.
+fn agent_namespace(klusterlet: &DynamicObject) -> &str {
+    let spec = &klusterlet.data["spec"];
+    let chosen = match spec["deployOption"]["mode"].as_str() {
+        Some("Hosted" | "SingletonHosted") => klusterlet.metadata.name.as_deref(),
+        _ => spec["namespace"].as_str(),
+    };
+    chosen
+        .filter(|name| !name.is_empty())
+        .unwrap_or(AGENT_NAMESPACE)
 }

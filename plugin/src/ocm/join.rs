@@ -200,13 +200,19 @@ impl<'a> OcmEngine<'a> {
         name: &str,
         is_for_hub: Option<bool>,
     ) -> Result<()> {
+        if let Some(rival) = &installed.rival {
+            bail!(
+                "klusterlet/{rival} already runs an agent in its namespace {}; detach that from its hub, or if that hub is gone, run `kubectl delete klusterlet {rival}` on the member",
+                installed.agent_namespace()
+            );
+        }
         if installed.klusterlet.is_none() {
             return Ok(());
         }
         let is_free = match (is_for_hub, &installed.cluster) {
             (Some(false), _) | (_, None) => false,
-            (_, Some(former)) if former == name => true,
-            (None, Some(_)) => false,
+            (None, Some(former)) => former == name && !installed.is_live(),
+            (Some(true), Some(former)) if former == name => true,
             (Some(true), Some(former)) => {
                 let holder = found(self.hub.managed_clusters().get_metadata(former).await)?;
                 ensure!(
@@ -253,11 +259,13 @@ impl<'a> OcmEngine<'a> {
                         ui::describe(&error)
                     ));
                 }
-                if !plan.registration.has_joined() {
+                if plan.registration.has_joined() {
+                    steps.warn("its agent may be cut off from the hub until a join succeeds");
+                } else {
                     steps.note(format_args!(
-                    "run this again to go on, or undo it with `kubectl fleet detach {} -p KUBECONFIG`",
-                    steps.cluster
-                ));
+                        "run this again to go on, or undo it with `kubectl fleet detach {} -p KUBECONFIG`",
+                        steps.cluster
+                    ));
                 }
                 Err(cause)
             }

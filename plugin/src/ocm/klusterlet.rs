@@ -45,6 +45,7 @@ const FOR_REAL: DryRun = DryRun::None;
 pub struct Klusterlet {
     member: Client,
     agent_namespace: String,
+    has_rival: bool,
     values: Value,
 }
 
@@ -59,6 +60,7 @@ impl Klusterlet {
         Self {
             member: member.clone(),
             agent_namespace: installed.agent_namespace().to_owned(),
+            has_rival: installed.rival.is_some(),
             values: json!({
                 "cluster": cluster,
                 "release": release,
@@ -191,6 +193,9 @@ impl Klusterlet {
             Ok(Wait::Because(reasons.join("; ")))
         };
         steps.until(gone).await?;
+        if self.has_rival {
+            return Ok(());
+        }
         // An operator that never ran has removed neither.
         let tidy = async {
             secret.delete(FOR_REAL).await?;

@@ -9,6 +9,7 @@ mod bare_hub;
 mod commands;
 mod detach;
 mod faults;
+mod foreign;
 mod join;
 mod refusals;
 mod stand_in;
