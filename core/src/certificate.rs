@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
+use x509_parser::{certificate::X509CertificateParser, nom::Parser};
 
 /// Every certificate in a PEM bundle, or `None` if there is none or one is damaged.
 pub fn from_pem(pem: &[u8]) -> Option<Vec<CertificateDer<'static>>> {
@@ -21,7 +22,9 @@ pub struct Facts<'a> {
 
 impl<'a> Facts<'a> {
     pub fn of(der: &'a CertificateDer<'_>) -> Option<Self> {
-        let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
+        // Extensions are most of the cost, and no fact is among them.
+        let mut parser = X509CertificateParser::new().with_deep_parse_extensions(false);
+        let (_, certificate) = parser.parse(der).ok()?;
         let validity = certificate.validity();
         // "Never expires" is written as the last second of 9999, a day past jiff's range.
         let time = |seconds| Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX);

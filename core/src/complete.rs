@@ -52,11 +52,6 @@ impl Completed {
     }
 }
 
-/// Whether admission sees this Secret. What any other says of itself has never been checked.
-pub fn is_guarded(secret: &SecretView<'_>) -> bool {
-    secret.is_cluster() || secret.asks_to_join()
-}
-
 /// What `new` should be stored as, when `requester` creates it or updates it from `old`.
 pub fn complete(
     old: Option<SecretView<'_>>,
@@ -65,10 +60,10 @@ pub fn complete(
     policy: &Policy,
     now: Timestamp,
 ) -> Completed {
-    if !is_guarded(&new) {
+    if !new.is_guarded() {
         return Completed::unchanged(new);
     }
-    let old = old.filter(is_guarded);
+    let old = old.filter(SecretView::is_guarded);
     let mut completed = derive(old, new);
 
     // An edit that leaves the credential alone must pass, even on a Secret that completes to an invalid one.

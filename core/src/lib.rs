@@ -26,7 +26,6 @@ pub mod usage;
 pub mod version;
 pub mod yaml;
 
-
 pub use self::{
     connection::{Connection, Server, Trust},
     credential::Credential,

@@ -124,11 +124,11 @@ pub fn secret_write(
     policy: &Policy,
     now: Timestamp,
 ) -> Result<Vec<Warning>, Refusal> {
-    if !new.is_cluster() && !new.asks_to_join() {
+    if !new.is_guarded() {
         return Ok(Vec::new());
     }
     let same_credential = |old: SecretView<'_>| {
-        (old.is_cluster() || old.asks_to_join())
+        old.is_guarded()
             && old.data == new.data
             && [label::CREDENTIAL_TYPE, label::ENDPOINT_TYPE]
                 .iter()

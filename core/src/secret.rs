@@ -90,6 +90,11 @@ impl<'a> SecretView<'a> {
         self.label(label::CLUSTER) == Some("true")
     }
 
+    /// Whether admission sees it. What any other Secret says of itself has never been checked.
+    pub fn is_guarded(&self) -> bool {
+        self.is_cluster() || self.asks_to_join()
+    }
+
     pub fn label(&self, key: &str) -> Option<&'a str> {
         self.labels.get(key).map(String::as_str)
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fleet_core::complete::{blame_kubeconfig, is_guarded};
+use fleet_core::complete::blame_kubeconfig;
 use fleet_core::keys::{self, annotation::FORCE_DETACH_UNTIL};
 use fleet_core::name::is_dns_label;
 use fleet_core::rules::{self, Detach, Rule};
@@ -59,7 +59,7 @@ impl Admission {
         response: &mut Response,
     ) -> Result<(), Denial> {
         // An override planted while the Secret was no cluster has not been authorised yet.
-        let old = old.filter(|old| is_guarded(&old.as_secret()));
+        let old = old.filter(|old| old.as_secret().is_guarded());
         let (before, after) = (old.map(Object::as_secret), new.as_secret());
         let warnings = rules::secret_write(before, after, &self.policy.current(), Timestamp::now());
         let warnings = warnings.map_err(|refusal| blame_kubeconfig(after, refusal))?;
