@@ -103,9 +103,9 @@ impl Admission {
     /// The AdmissionReview that answers the one in `body`.
     pub async fn answer(&self, phase: Phase, body: &[u8]) -> Result<Vec<u8>, NotAReview> {
         let started = Instant::now();
-        let request = Request::parse(body)?;
+        let mut request = Request::parse(body)?;
         let mut response = Response::default();
-        let decided = self.decide(phase, &request, &mut response).await;
+        let decided = self.decide(phase, &mut request, &mut response).await;
 
         let (verdict, rule) = match decided {
             Ok(()) if response.forced.is_some() => ("forced", Rule::Override.as_str()),
@@ -138,7 +138,7 @@ impl Admission {
     async fn decide(
         &self,
         phase: Phase,
-        request: &Request<'_>,
+        request: &mut Request<'_>,
         response: &mut Response,
     ) -> Result<(), Denial> {
         if !self.policy.has_been_read() {

@@ -48,6 +48,16 @@ impl ApiError {
     }
 }
 
+/// Each page costs the API server a walk over all that remain, so pages of one size make a list
+/// quadratic. They grow instead, by about as many bytes for each object seen as its record takes.
+fn page_size(seen: usize, bytes: usize) -> usize {
+    const BYTES_PER_OBJECT_SEEN: usize = 200;
+    let average = bytes.checked_div(seen).unwrap_or_default();
+    (seen * BYTES_PER_OBJECT_SEEN)
+        .checked_div(average)
+        .unwrap_or_default()
+}
+
 /// How much of each object to ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
@@ -97,15 +107,16 @@ impl Query {
             #[serde(borrow)]
             items: Option<Vec<Node<'a>>>,
         }
-        let (limit, accept) = match self.form {
-            Form::Whole => ("250", JSON),
-            Form::Metadata => ("1000", METADATA_LIST),
+        let (least, accept) = match self.form {
+            Form::Whole => (250, JSON),
+            Form::Metadata => (1000, METADATA_LIST),
         };
-        let mut next = String::new();
+        let (mut next, mut seen, mut bytes) = (String::new(), 0, 0);
         loop {
+            let limit = page_size(seen, bytes).max(least).to_string();
             let body = fetch(
                 client,
-                &self.uri(&[("limit", limit), ("continue", &next)]),
+                &self.uri(&[("limit", &limit), ("continue", &next)]),
                 accept,
             )
             .await?;
@@ -113,7 +124,9 @@ impl Query {
                 serde_json::from_slice(&body).map_err(|_| ApiError::malformed())?;
             let [version, more] = page.metadata.fields(["resourceVersion", "continue"]);
             let version = version.text().ok_or_else(ApiError::malformed)?;
-            page.items.into_iter().flatten().for_each(&mut visit);
+            let items = page.items.unwrap_or_default();
+            (seen, bytes) = (seen + items.len(), bytes + body.len());
+            items.into_iter().for_each(&mut visit);
             next = more.text().unwrap_or_default().into_owned();
             if next.is_empty() {
                 return Ok(version.into_owned());
@@ -207,4 +220,16 @@ async fn send(
 async fn collect(response: Response<Body>) -> Result<Bytes, ApiError> {
     let body = response.into_body().collect().await;
     Ok(body.map_err(|error| ApiError::failed(&error))?.to_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pages_grow_with_the_list_but_less_for_large_objects() {
+        assert_eq!(page_size(0, 0), 0);
+        assert_eq!(page_size(40_000, 40_000 * 1_000), 8_000);
+        assert_eq!(page_size(40_000, 40_000 * 40_000), 200);
+    }
 }

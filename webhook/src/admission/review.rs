@@ -1,6 +1,6 @@
 //! Reading an AdmissionReview: only the fields that a rule needs, borrowed where possible.
 //!
-//! The objects are decoded in a second step, so that a bad one is refused under the review's uid.
+//! A review with a bad object is read again without it, so that it is refused under its uid.
 //! serde's messages can quote the input, which here is a credential, so none is passed on.
 
 use std::borrow::Cow;
@@ -29,19 +29,19 @@ pub enum NotAReview {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Review<'a> {
+struct Review<'a, O> {
     #[serde(borrow)]
     api_version: Cow<'a, str>,
     #[serde(borrow)]
     kind: Cow<'a, str>,
     #[serde(borrow)]
-    request: Request<'a>,
+    request: Request<'a, O>,
 }
 
 /// It has no name, because the API server sends none for a collection delete.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Request<'a> {
+pub(super) struct Request<'a, O = Object> {
     #[serde(borrow)]
     pub uid: Cow<'a, str>,
     #[serde(borrow, default)]
@@ -52,10 +52,8 @@ pub(super) struct Request<'a> {
     pub user_info: UserInfo<'a>,
     #[serde(default)]
     pub dry_run: Option<bool>,
-    #[serde(borrow, default)]
-    object: Node<'a>,
-    #[serde(borrow, default)]
-    old_object: Node<'a>,
+    object: Option<O>,
+    old_object: Option<O>,
 }
 
 #[derive(Default, Deserialize)]
@@ -127,10 +125,10 @@ fn data<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Data, D::Error> {
         .collect())
 }
 
-impl<'a> Request<'a> {
-    pub fn parse(body: &'a [u8]) -> Result<Self, NotAReview> {
-        let review: Review<'a> =
-            serde_json::from_slice(body).map_err(|error| match error.classify() {
+impl<'a, O: Deserialize<'a>> Request<'a, O> {
+    fn read(body: &'a str) -> Result<Self, NotAReview> {
+        let review: Review<'a, O> =
+            serde_json::from_str(body).map_err(|error| match error.classify() {
                 Category::Eof => NotAReview::Truncated,
                 Category::Syntax | Category::Io => NotAReview::NotJson,
                 Category::Data => NotAReview::Shape,
@@ -138,6 +136,34 @@ impl<'a> Request<'a> {
         let is_review =
             review.api_version == "admission.k8s.io/v1" && review.kind == "AdmissionReview";
         is_review.then_some(review.request).ok_or(NotAReview::Shape)
+    }
+}
+
+impl<'a> Request<'a> {
+    pub fn parse(body: &'a [u8]) -> Result<Self, NotAReview> {
+        let body = str::from_utf8(body).map_err(|error| match error.error_len() {
+            None => NotAReview::Truncated,
+            Some(_) => NotAReview::NotJson,
+        })?;
+        Self::read(body).or_else(|_| {
+            let Request {
+                uid,
+                kind,
+                operation,
+                user_info,
+                dry_run,
+                ..
+            } = Request::<IgnoredAny>::read(body)?;
+            Ok(Self {
+                uid,
+                kind,
+                operation,
+                user_info,
+                dry_run,
+                object: None,
+                old_object: None,
+            })
+        })
     }
 
     pub fn subject(&self) -> Result<Subject, Denial> {
@@ -152,26 +178,17 @@ impl<'a> Request<'a> {
         }
     }
 
-    pub fn change(&self) -> Result<Change, Denial> {
-        let decode = |object: Node<'_>, field| {
-            object.decode().ok_or_else(|| {
-                Denial::bad_review(format!("the review's {field} is missing or malformed"))
-            })
-        };
-        let (new, old) = (
-            || decode(self.object, "object"),
-            || decode(self.old_object, "oldObject"),
-        );
-        match &*self.operation {
-            "CREATE" => Ok(Change::Write {
-                old: None,
-                new: new()?,
-            }),
-            "UPDATE" => Ok(Change::Write {
-                old: Some(old()?),
-                new: new()?,
-            }),
-            "DELETE" => Ok(Change::Delete(old()?)),
+    /// Takes the objects out of the request.
+    pub fn change(&mut self) -> Result<Change, Denial> {
+        let missing =
+            |field| Denial::bad_review(format!("the review's {field} is missing or malformed"));
+        match (&*self.operation, self.old_object.take(), self.object.take()) {
+            ("CREATE", _, Some(new)) => Ok(Change::Write { old: None, new }),
+            ("UPDATE", old @ Some(_), Some(new)) => Ok(Change::Write { old, new }),
+            ("DELETE", Some(old), _) => Ok(Change::Delete(old)),
+            ("CREATE", ..) => Err(missing("object")),
+            ("UPDATE", ..) => Err(missing("object or oldObject")),
+            ("DELETE", ..) => Err(missing("oldObject")),
             _ => Err(Denial::bad_review(
                 "the review's operation is not CREATE, UPDATE or DELETE",
             )),
