@@ -59,10 +59,11 @@ spec:
               port: admin
             periodSeconds: 10
             timeoutSeconds: 5
+          # Enough for 50,000 Applications; see docs/performance.md.
           resources:
             requests:
               cpu: 50m
-              memory: 64Mi
+              memory: 48Mi
             limits:
               memory: 512Mi
           securityContext:
