@@ -69,8 +69,13 @@ async fn requests_that_only_look_like_the_agents_stay_pending() -> Result<()> {
         ),
     ];
     let mut sent = Vec::new();
+    // Before 1.30 a CSR does not say which of an account's tokens asked for it.
+    let version = hub.kubectl("get --raw /version").ok().await?.json()?;
+    let records_tokens = text(&version["minor"])?.parse::<u32>()? >= 30;
     for (what, requester, request) in &look_alikes {
-        sent.push((what, eventually(what, || requester.create(request)).await?));
+        if records_tokens || requester.path() != other_token.path() {
+            sent.push((what, eventually(what, || requester.create(request)).await?));
+        }
     }
     assert_eq!(
         member.managed_cluster().await?["spec"]["hubAcceptsClient"],
