@@ -58,6 +58,8 @@ pub mod annotation {
     pub const VERSION: &str = "cluster.core.oam.dev/cluster-version";
     /// The account that this hub made on the member for the stored token.
     pub const ACCOUNT: &str = "kubectl-fleet.dev/account";
+    /// The ClusterRole that the minted token has on the member.
+    pub const ROLE: &str = "kubectl-fleet.dev/role";
     pub const CLUSTER_ID: &str = "kubectl-fleet.dev/cluster-id";
     pub const CREATED_BY: &str = "kubectl-fleet.dev/created-by";
     pub const CREDENTIAL_EXPIRES: &str = "kubectl-fleet.dev/credential-expires";
@@ -77,6 +79,8 @@ pub mod annotation {
     pub const LEAVE: &str = "kubectl-fleet.dev/leave";
     /// JSON: what an imported cluster was to the Argo CD of each namespace.
     pub const IMPORTED_FROM: &str = "kubectl-fleet.dev/imported-from";
+    /// JSON: the limits that were set on the cluster's copy for the Argo CD of each namespace.
+    pub const COPY_LIMITS: &str = "kubectl-fleet.dev/copy-limits";
     /// `Healthy`, or why the `health` controller's probe fails.
     pub const HEALTH: &str = "kubectl-fleet.dev/health";
     /// `capi/NAMESPACE/NAME` of the object that a controller joined the cluster for.
