@@ -2,6 +2,7 @@
 //!
 //! `tests/fixtures/README.md` says what the fixtures are and how a release adds its own.
 
+mod access;
 mod compare;
 mod flags;
 mod observe;

@@ -31,7 +31,7 @@ pub async fn printed(hub: &Kubeconfig, command: &str) -> Result<Printed> {
     })
 }
 
-/// Starts the controllers, and waits until both have been over everything.
+/// Starts the controllers, and waits until they have been over everything.
 pub async fn start_controllers(hub: &Kubeconfig, database: &Database) -> Result<Pod> {
     let pod = hub.controllers().env("DATABASE_URL", database.url());
     let pod = pod.env("RESYNC_PERIOD_MS", "500").start().await?;
@@ -44,6 +44,7 @@ pub async fn start_controllers(hub: &Kubeconfig, database: &Database) -> Result<
         );
         ensure!(pod.metric("fleet_inventory_sweeps_total", &[]).await? > 1.0);
         ensure!(pod.metric("fleet_inventory_pending_writes", &[]).await? == 0.0);
+        ensure!(pod.metric("fleet_publish_pending", &[]).await? == 0.0);
         let cluster = hub.get(GITOPS_CLUSTER, "default/east").await?;
         let conditions = items(&cluster["status"]["conditions"]);
         ensure!(

@@ -1,10 +1,12 @@
 //! Has a release's programs build a fleet, and saves what they stored and printed.
 
+pub mod integrations;
+
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use fleet_tests::fixtures::{self, REGISTRY};
+use fleet_tests::fixtures::{self, REGISTRY, flux};
 use fleet_tests::objects::text;
 use fleet_tests::pki::{self, Pair};
 use fleet_tests::postgres::Postgres;
@@ -17,7 +19,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa};
 use serde_json::{Value, json};
 
 use crate::flags;
-use crate::observe::{self, CONTROLLERS, GITOPS_CLUSTER, POLICY};
+use crate::observe::{self, GITOPS_CLUSTER, POLICY};
 use crate::release::{Release, Run};
 
 /// None of them changes anything.
@@ -33,6 +35,11 @@ const COMMANDS: &[&str] = &[
     "describe minted",
     "describe completed",
     "describe renamed",
+    "describe confined",
+    "describe imported -o json",
+    "describe protected",
+    "describe auto",
+    "list -o jsonpath={.items[*].name}",
     "probe",
     "probe -o json",
     "probe token -o yaml",
@@ -45,12 +52,18 @@ const COMMANDS: &[&str] = &[
     "alias token Other --dry-run",
     "labels add token a=b --dry-run",
     "labels del token env --dry-run",
+    "label token a=b --dry-run",
+    "protect token --dry-run",
+    "unprotect protected --dry-run",
+    "import argocd --dry-run",
     "detach missing --ignore-not-found",
     // Failures, then misuse.
     "describe missing",
     "probe missing",
     "detach missing",
     "detach used",
+    "detach protected --force",
+    "detach imported",
     "rename used other",
     "rename token certificate",
     "rename token reserved",
@@ -86,8 +99,14 @@ async fn record_a_release() -> Result<()> {
         Postgres::start(),
     )?;
     let run = Run::of(&hub, &member).await?;
-    hub.install_crds(crds::KUBEVELA).await?;
-    hub.install(CONTROLLERS).await?;
+    let others = [
+        "clusters.cluster.x-k8s.io",
+        "clusterprofiles.multicluster.x-k8s.io",
+    ];
+    let crds = [crds::KUBEVELA, crds::ARGOCD, crds::FLUX, &others].concat();
+    hub.install_crds(&crds).await?;
+    release.write_json("crds.json", &crds)?;
+    integrations::install(&hub).await?;
     hub.patch(
         kinds::CONFIG_MAP,
         POLICY,
@@ -102,12 +121,14 @@ async fn record_a_release() -> Result<()> {
         .await?;
 
     let by_token = member
-        .with_token(&operator_token(&member).await?)?
+        .with_token(&account_token(&member, "fleet-operator", "cluster-admin").await?)?
         .with_server(&run.member)?
         .with_ca(&release.text("pki/ca.crt")?)?;
+    let database = postgres.database().await?;
+    let argocds_token = account_token(&member, "fleet-argocd", "system:discovery").await?;
+    integrations::join(&hub, &by_token, &argocds_token, &database).await?;
     join(&hub, &by_token, &by_token.with_certificate(&client)?).await?;
     interrupt(&hub, &by_token).await?;
-    let database = postgres.database().await?;
     let controllers = observe::start_controllers(&hub, &database).await?;
 
     let mut printed = Vec::new();
@@ -160,27 +181,25 @@ fn write_pki(release: &Release) -> Result<Pair> {
     issue(client)
 }
 
-/// An administrator's token that does not expire, and that `join` did not make.
-async fn operator_token(member: &Kubeconfig) -> Result<String> {
-    member
-        .kubectl("create serviceaccount fleet-operator -n kube-system")
-        .ok()
-        .await?;
-    member.kubectl("create clusterrolebinding fleet-operator --clusterrole cluster-admin --serviceaccount kube-system:fleet-operator").ok().await?;
+/// A token that does not expire, and that `join` did not make.
+async fn account_token(member: &Kubeconfig, name: &str, role: &str) -> Result<String> {
+    for words in [
+        format!("serviceaccount {name} -n kube-system"),
+        format!(
+            "clusterrolebinding {name} --clusterrole {role} --serviceaccount kube-system:{name}"
+        ),
+    ] {
+        member.kubectl(format!("create {words}")).ok().await?;
+    }
     member.create(&json!({
         "apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/service-account-token",
-        "metadata": {"name": "fleet-operator", "namespace": "kube-system", "annotations": {"kubernetes.io/service-account.name": "fleet-operator"}},
+        "metadata": {"name": name, "namespace": "kube-system", "annotations": {"kubernetes.io/service-account.name": name}},
     })).await?;
+    let path = format!("kube-system/{name}");
     eventually("the token", || async {
-        let token = unbase64(
-            &member
-                .get(kinds::SECRET, "kube-system/fleet-operator")
-                .await?["data"]["token"],
-        )?;
-        member
-            .with_token(&token)?
-            .get(kinds::NAMESPACE, "default")
-            .await?;
+        let token = unbase64(&member.get(kinds::SECRET, &path).await?["data"]["token"])?;
+        let holder = member.with_token(&token)?;
+        holder.kubectl("auth whoami").ok().await?;
         Ok(token)
     })
     .await
@@ -287,6 +306,10 @@ async fn token_key(member: &Kubeconfig) -> Result<String> {
 /// What the fleet added to a cluster, each object after those that it needs.
 async fn objects(cluster: &Kubeconfig) -> Result<Vec<Value>> {
     let rbac = |kind| Kind("rbac.authorization.k8s.io/v1", kind);
+    let is_hub = cluster
+        .find(kinds::CRD, crds::APPLICATIONS)
+        .await?
+        .is_some();
     let mut objects = Vec::new();
     for kind in [
         kinds::NAMESPACE,
@@ -303,14 +326,12 @@ async fn objects(cluster: &Kubeconfig) -> Result<Vec<Value>> {
         kinds::MUTATING,
         GITOPS_CLUSTER,
         kinds::APPLICATION,
+        flux::KUSTOMIZATION,
+        integrations::CLUSTER,
+        integrations::PROFILE,
     ] {
-        let is_custom = [GITOPS_CLUSTER.1, kinds::APPLICATION.1].contains(&kind.1);
-        if is_custom
-            && cluster
-                .find(kinds::CRD, crds::APPLICATIONS)
-                .await?
-                .is_none()
-        {
+        let is_custom = kind.0.contains('.') && !kind.0.contains(".k8s.io/");
+        if is_custom && !is_hub {
             continue;
         }
         for mut object in cluster.list(kind, "").await? {
@@ -319,7 +340,8 @@ async fn objects(cluster: &Kubeconfig) -> Result<Vec<Value>> {
             if is_ours
                 || is_custom
                 || kind.1 == "Secret"
-                || ["kube-system", REGISTRY].contains(&name)
+                || ["kube-system", "narrow", REGISTRY].contains(&name)
+                || integrations::NAMESPACES.contains(&name)
             {
                 object["apiVersion"] = json!(kind.0);
                 object["kind"] = json!(kind.1);

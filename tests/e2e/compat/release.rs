@@ -84,8 +84,12 @@ impl Run {
 
     /// `text` of the `recorded` run, as it would be in this one.
     pub fn translate(&self, recorded: &Self, text: &str) -> String {
-        text.replace(&recorded.hub, &self.hub)
+        let by_address = |run: &Self| run.member.replace("localhost", "127.0.0.1");
+        // The hub's address is set aside first, since this run may have given its port to the member.
+        text.replace(&recorded.hub, "<hub>")
             .replace(&recorded.member, &self.member)
+            .replace(&by_address(recorded), &by_address(self))
+            .replace("<hub>", &self.hub)
             .replace(&recorded.kubernetes, &self.kubernetes)
     }
 }

@@ -3,13 +3,15 @@
 //! Objects go straight into etcd, as from a snapshot. The API would give them new UIDs and
 //! creation times, and on UIDs rest the clusters' ids, the account's name, its tokens and the mark of a rename.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, ensure};
+use aws_lc_rs::digest;
 use fleet_tests::objects::{items, text};
 use fleet_tests::postgres::{Database, Postgres};
 use fleet_tests::web::Http;
 use fleet_tests::{
-    ControlPlane, Kind, Pod, Shared, base64, control_plane::Builder, crds, eventually, unbase64,
-    unique,
+    ControlPlane, Kind, Pod, Shared, base64, control_plane::Builder, eventually, unbase64, unique,
 };
 use http::Request;
 use serde::de::DeserializeOwned;
@@ -36,7 +38,9 @@ impl Restored {
         );
         let ((hub, hub_prefix), (member, member_prefix)) =
             tokio::try_join!(start(ControlPlane::builder("hub")), start(member.flag(key)))?;
-        hub.install_crds(crds::KUBEVELA).await?;
+        let crds: Vec<String> = release.json("crds.json")?;
+        hub.install_crds(&Vec::from_iter(crds.iter().map(String::as_str)))
+            .await?;
         let run = Run::of(&hub, &member).await?;
         let restored = Self {
             release,
@@ -68,23 +72,46 @@ impl Restored {
     pub fn objects(&self, file: &str) -> Result<Vec<Value>> {
         let recorded = self.release.json("run.json")?;
         let mut objects: Vec<Value> = self.json(file)?;
+        let mut digests = HashMap::new();
         for object in &mut objects {
             object["metadata"]
                 .as_object_mut()
                 .context("no metadata")?
                 .remove("resourceVersion");
-            if object["kind"] == "Secret" {
-                for value in object["data"]
-                    .as_object_mut()
-                    .context("no data")?
-                    .values_mut()
-                {
+            if object["kind"] == "Secret"
+                && let Some(data) = object.get_mut("data").and_then(Value::as_object_mut)
+            {
+                let before = digest(data)?;
+                for value in data.values_mut() {
                     *value = json!(base64(self.run.translate(&recorded, &unbase64(value)?)));
                 }
+                digests.insert(before, digest(data)?);
+            }
+        }
+        for object in &mut objects {
+            if let Some(mark) = object.pointer_mut(ADOPTED_AT) {
+                *mark = json!(
+                    digests
+                        .get(text(mark)?)
+                        .context("no cluster has this digest")?
+                );
             }
         }
         Ok(objects)
     }
+}
+
+/// An imported Secret holds a digest of its cluster's data, and so of the member's address.
+const ADOPTED_AT: &str = "/metadata/annotations/kubectl-fleet.dev~1adopted-at";
+
+fn digest(data: &Map<String, Value>) -> Result<String> {
+    let mut pairs = String::new();
+    for (key, value) in data {
+        pairs += &format!("{key}={}\0", unbase64(value)?);
+    }
+    let hash = digest::digest(&digest::SHA256, pairs.as_bytes());
+    let bytes = hash.as_ref().iter().take(12);
+    Ok(bytes.map(|byte| format!("{byte:02x}")).collect())
 }
 
 /// Starts a control plane, and returns it with its prefix in etcd.

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::compare::kept;
 use crate::observe::{self, GITOPS_CLUSTER, TLS_SECRET};
+use crate::record::integrations::CLUSTER;
 use crate::release::Release;
 use crate::restore::{Restored, address, upgraded};
 
@@ -133,6 +134,12 @@ async fn minted_tokens_are_rotated_and_revoked_and_the_last_takes_the_account() 
         assert_eq!(tokens_of(member, &renamed).await?, 0);
         hub.fleet("probe minted").ok().await?;
 
+        // It shares the account.
+        if is_registered(hub, "auto").await? {
+            hub.delete(CLUSTER, "clusters/auto").await?;
+            hub.gone(CLUSTER, "clusters/auto").await?;
+            hub.fleet("detach auto --ignore-not-found").ok().await?;
+        }
         hub.fleet("detach minted").ok().await?;
         member.gone(kinds::CLUSTER_ROLE_BINDING, account).await?;
         member
