@@ -18,8 +18,6 @@
 mod auto_join;
 mod capi;
 mod certificate_error;
-#[deprecated(note = "use `runtime`")]
-pub mod frame;
 mod gitops;
 mod health;
 mod hub;

@@ -20,7 +20,6 @@ const MAX_ENTRIES: usize = 64;
 /// Everything is off by default.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Integrations {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub guard: Vec<Guard>,
@@ -40,7 +39,6 @@ pub struct Guard {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum GuardKind {
     ArgoCd,
 }
@@ -48,7 +46,6 @@ pub enum GuardKind {
 /// A namespace that gets a copy of each chosen cluster.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Publish {
     pub kind: CopyKind,
     pub namespace: String,
@@ -70,7 +67,6 @@ pub enum CopyKind {
 /// A namespace whose clusters are joined as they come up.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[non_exhaustive]
 pub struct AutoJoin {
     pub kind: AutoJoinKind,
     pub namespace: String,
@@ -88,7 +84,6 @@ pub struct AutoJoin {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum AutoJoinKind {
     Capi,
 }

@@ -2,8 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
-use kube::core::DynamicObject;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{
     foreign::ManagedCluster,
@@ -64,14 +63,6 @@ impl Member {
             problem: contents.err().map(|defect| defect.to_string()),
             ..Self::from_metadata(&secret.metadata)
         }
-    }
-
-    #[deprecated(note = "use `Member::from` with a `foreign::ManagedCluster`")]
-    pub fn from_managed_cluster(cluster: &DynamicObject) -> Self {
-        Self::from(&ManagedCluster {
-            metadata: cluster.metadata.clone(),
-            ..ManagedCluster::deserialize(&cluster.data).unwrap_or_default()
-        })
     }
 
     fn from_metadata(metadata: &ObjectMeta) -> Self {

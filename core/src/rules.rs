@@ -159,12 +159,9 @@ pub fn changes_id(old_annotations: &Labels, new_annotations: &Labels) -> bool {
     old.is_some() && old != new_annotations.get(annotation::CLUSTER_ID)
 }
 
-/// The words by which a client recognises [`usage_unknown`] in the API server's answer.
-pub const USAGE_UNKNOWN: &str = "cannot tell whether cluster";
-
 pub fn usage_unknown(cluster: &str, reason: &dyn Display) -> Refusal {
     let message = format!(
-        "{USAGE_UNKNOWN} \"{cluster}\" is in use: {reason}; try again, or run `kubectl fleet detach {cluster} --force`"
+        "cannot tell whether cluster \"{cluster}\" is in use: {reason}; try again, or run `kubectl fleet detach {cluster} --force`"
     );
     Refusal {
         rule: Rule::UsageUnknown,

@@ -2,7 +2,7 @@
 //!
 //! A [`Source`] is a kind of object that can name clusters. Reading one such object gives an
 //! [`Entry`], which is all that is ever kept of it, and [`Usage`] indexes records by cluster to answer
-//! "who uses this cluster?". The plugin calls [`scan`]; the webhook keeps records from a watch.
+//! "who uses this cluster?". The plugin calls [`scan_sources`]; the webhook keeps records from a watch.
 //!
 //! An Argo CD Application names one of Argo CD's Secrets, which may be a copy of a cluster. Those
 //! Secrets are therefore a source too, and [`Lookup`] follows the chain.
@@ -28,7 +28,6 @@ mod tracker;
 use futures::future::try_join_all;
 use kube::Client;
 
-use crate::policy::Policy;
 pub use collection::Collection;
 pub use entry::{Entry, Key};
 pub use excerpt::Excerpt;
@@ -37,11 +36,6 @@ pub use kubevela::{Selector, topology_selectors};
 pub use lookup::{Found, Lookup, UsageUnknown, Use};
 pub use record::{Record, User};
 pub use source::Source;
-
-/// [`scan_sources`] with the built-in ones and the policy's.
-pub async fn scan(client: &Client, policy: &Policy) -> Result<Usage, UsageUnknown> {
-    scan_sources(client, Source::all(policy)).await
-}
 
 /// Reads each source afresh. Whatever the hub acknowledged before the call is in the result.
 pub async fn scan_sources(client: &Client, sources: Vec<Source>) -> Result<Usage, UsageUnknown> {

@@ -16,7 +16,6 @@ use crate::{api, deadline::OutOfTime};
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error("no cluster has that name in {namespace}")]
     NoSuchCluster { namespace: String },

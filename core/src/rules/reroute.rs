@@ -3,7 +3,6 @@
 use crate::{keys::label, secret::SecretView};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Reroute {
     /// The gateway would go through OCM or a tunnel instead.
     AwayFromEndpoint,

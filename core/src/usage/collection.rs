@@ -48,7 +48,7 @@ impl Collection {
         }
     }
 
-    /// How much of an object [`Self::record`] needs.
+    /// How much of an object [`Self::entry`] needs.
     pub fn form(&self) -> Form {
         if matches!(self.source.shape, Shape::Work | Shape::ManagedCluster) {
             Form::Metadata
@@ -139,16 +139,7 @@ impl Collection {
         )
     }
 
-    /// The current record of one object; `None` if it is gone.
-    pub async fn fetch(
-        &self,
-        client: &Client,
-        user: &User,
-    ) -> Result<Option<Record>, UsageUnknown> {
-        let entry = self.fetch_entry(client, user).await?;
-        Ok(entry.map(|entry| entry.record))
-    }
-
+    /// The current entry of one object; `None` if it is gone.
     pub async fn fetch_entry(
         &self,
         client: &Client,
@@ -190,10 +181,6 @@ impl Collection {
             },
             version.unwrap_or_default(),
         )
-    }
-
-    pub fn record(&self, object: Node<'_>) -> Record {
-        self.entry(object).record
     }
 
     pub fn entry(&self, object: Node<'_>) -> Entry {

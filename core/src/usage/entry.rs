@@ -48,7 +48,6 @@ pub(crate) struct Generated {
 
 /// Something that objects name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Key {
     Cluster(Box<str>),
     /// Named by Flux's objects in the registry namespace, which can read a cluster's own Secret.

@@ -26,7 +26,7 @@ fn named_by(format: &str, packed: &[u8]) -> Option<BTreeSet<String>> {
     let tracker = format!(r#"{{"spec":{{"compression":{{"type":"{format}","data":"{data}"}}}}}}"#);
     let mut sources = SOURCES.iter();
     let (_, trackers) = sources.find(|(name, _)| name.starts_with("resourcetrackers"))?;
-    let record = trackers.record(Node::parse(tracker.as_bytes()).unwrap());
+    let record = trackers.entry(Node::parse(tracker.as_bytes()).unwrap()).record;
     Some(
         record
             .clusters

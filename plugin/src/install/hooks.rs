@@ -29,9 +29,6 @@ const PROPAGATION_LIMIT: Duration = Duration::from_secs(10);
 /// However short `--timeout` is.
 const UNDO_LIMIT: Duration = Duration::from_secs(60);
 
-/// How the API server reports a webhook's 404.
-const UNKNOWN_PATH: &str = "could not find the requested resource";
-
 /// The exit code of a process that Ctrl-C ends.
 const INTERRUPTED: i32 = 130;
 
@@ -164,8 +161,6 @@ impl Trial {
         let mut manifest = manifest.clone();
         for hook in manifest["webhooks"].as_array_mut().into_iter().flatten() {
             hook["objectSelector"]["matchLabels"][TRIAL_LABEL] = json!(self.id);
-            // The first release's `detach` trusts any hook that names the registry namespace.
-            hook["namespaceSelector"] = json!({});
         }
         manifest
     }
@@ -221,32 +216,14 @@ fn was_answered(namespace: &str, enforcement: Enforcement) -> Result<Wait<()>> {
     })
 }
 
-/// Waits until the hub guards the entry's Secrets. A server from before integrations would fail
-/// each write to them, so for such a one their hooks are taken back.
+/// Waits until the hub guards the entry's Secrets.
 pub async fn confirm_guard(
     hub: &Registry,
-    manifests: &[Value],
     entry: integrations::Entry<'_>,
     deadline: Deadline,
 ) -> Result<()> {
-    let is_guarded = || async {
-        match try_forbidden_write_for(hub, entry).await? {
-            Enforcement::Unclear(answer) if answer.contains(UNKNOWN_PATH) => {
-                for mut manifest in manifests.iter().cloned() {
-                    if let Some(hooks) = manifest["webhooks"].as_array_mut() {
-                        hooks.retain(|hook| {
-                            !integrations::HOOKS.iter().any(|&name| hook["name"] == name)
-                        });
-                    }
-                    apply::put(&hub.client, &manifest, DryRun::None).await?;
-                }
-                bail!(
-                    "the server is too old for integrations, so their hooks are off; upgrade it, as with --image"
-                )
-            }
-            enforcement => was_answered(entry.namespace, enforcement),
-        }
-    };
+    let is_guarded =
+        || async { was_answered(entry.namespace, try_forbidden_write_for(hub, entry).await?) };
     let confirmed = deadline.wait_for(is_guarded).await;
     confirmed.with_context(|| format!("the hook for {entry} does not answer"))
 }

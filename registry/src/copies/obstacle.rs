@@ -4,7 +4,6 @@ use fleet_core::secret::Defect;
 
 /// Any copy that the cluster has stays as it is.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum Obstacle {
     #[error(
         "the hub has no address and credential for it, as for any cluster that joined through OCM; join it with a kubeconfig, or leave it out with the entry's selector"

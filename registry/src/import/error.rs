@@ -8,7 +8,6 @@ use crate::{
 };
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum ImportError {
     #[error(
         "{0}; join it with `kubectl fleet join --service-account` at the same address, and import it again"

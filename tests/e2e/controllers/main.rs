@@ -1,4 +1,4 @@
-//! `fleet-webhook reconcile`: the frame, `gitops` and `verrazzano`, and in [`upkeep`] the
+//! `fleet-webhook reconcile`: the runtime, `gitops` and `verrazzano`, and in [`upkeep`] the
 //! controllers that work on the registry.
 //!
 //! Every controller here runs as `kubectl fleet install` left it, with only the shipped rights.

@@ -90,11 +90,6 @@ async fn an_earlier_release_is_upgraded() -> Result<()> {
     hub.settled().await?;
     without_a_failed_write(&hub, async {
         hub.runs_image("old").await?;
-        let too_early = hub.fleet("install --guard argocd=default");
-        too_early.fails("too old for integrations").await?;
-        let hooks = hub.get(kinds::VALIDATING, "fleet-webhook").await?;
-        assert!(!hooks["webhooks"].to_string().contains("argocd"));
-
         let upgraded = install(&hub, "").ok().await?;
         upgraded.stderr_has("deployment/fleet-controllers configured")?;
         hub.runs_image("new").await?;

@@ -1,17 +1,16 @@
 //! What KubeVela and ACM put on every cluster is no use of one.
 
 use anyhow::Result;
-use fleet_core::{Policy, usage};
 use fleet_tests::fixtures::{REGISTRY, application};
 use fleet_tests::{Kubeconfig, kinds};
 use serde_json::json;
 
 use crate::hubs::{Fleet, Hub, denied, fleet};
-use crate::sources::packed_tracker;
+use crate::sources::{packed_tracker, scan};
 
 /// As the plugin counts them without a webhook.
 async fn scanned_users(hub: &Kubeconfig, name: &str) -> Result<usize> {
-    let usage = usage::scan(&hub.client()?, &Policy::default()).await?;
+    let usage = scan(&hub.client()?).await?;
     Ok(usage.users_of(name).len())
 }
 

@@ -3,13 +3,19 @@
 use std::io::Write;
 
 use anyhow::{Result, ensure};
-use fleet_core::{Policy, usage};
+use fleet_core::Policy;
+use fleet_core::usage::{Source, Usage, UsageUnknown, scan_sources};
 use fleet_tests::fixtures::application;
 use fleet_tests::proxy::Action;
 use fleet_tests::{Kind, Kubeconfig, Proxy, base64, crds, eventually, kinds};
 use serde_json::{Value, json};
 
 use crate::hubs::{Fleet, Hub, UNKNOWN, denied, documented, fleet, metric_becomes, own_hub};
+
+/// Reads the built-in sources, as the plugin does on a hub without the webhook.
+pub async fn scan(client: &kube::Client) -> Result<Usage, UsageUnknown> {
+    scan_sources(client, Source::all(&Policy::default())).await
+}
 
 fn object(Kind(version, kind): Kind<'_>, name: &str, mut fields: Value) -> Value {
     let (namespace, name) = name.split_once('/').unwrap_or(("", name));
@@ -75,9 +81,7 @@ async fn every_kubevela_object_blocks_a_detach_and_the_plugins_scan_agrees() -> 
         hub.create(&user).await?;
         let shown = format!("{} {key}", kind.1);
         denied(hub.try_detach(&name).await?, 403, &shown)?;
-        let scanned = usage::scan(&hub.client()?, &Policy::default())
-            .await?
-            .users_of(&name);
+        let scanned = scan(&hub.client()?).await?.users_of(&name);
         assert_eq!(
             Vec::from_iter(scanned.iter().map(ToString::to_string)),
             [shown]
@@ -130,16 +134,15 @@ async fn a_crd_may_arrive_go_and_return() -> Result<()> {
 async fn a_scan_tells_a_missing_crd_from_one_it_may_not_read() -> Result<()> {
     let hub = own_hub().await?;
     let client = hub.user("nobody", &json!([])).await?.client()?;
-    let policy = Policy::default();
     hub.remove_crds(&[crds::APPLICATIONS]).await?;
     eventually("discovery to catch up", || async {
-        Ok(usage::scan(&client, &policy).await?)
+        Ok(scan(&client).await?)
     })
     .await?;
 
     hub.install_crds(&[crds::APPLICATIONS]).await?;
     eventually("discovery to catch up", || async {
-        let unknown = usage::scan(&client, &policy)
+        let unknown = scan(&client)
             .await
             .err()
             .map(|unknown| unknown.to_string())

@@ -98,7 +98,7 @@ impl Plan {
         deadline.renewed().run(self.yield_to_uninstall(hub)).await?;
         turned_on?;
         for entry in Entry::all(&self.file.integrations).filter(|it| !it.hooks().is_empty()) {
-            hooks::confirm_guard(hub, &self.configurations, entry, deadline).await?;
+            hooks::confirm_guard(hub, entry, deadline).await?;
         }
         deadline
             .run(self.remove_unwanted(hub, DryRun::None))
