@@ -16,7 +16,6 @@ mod database;
 mod fleet;
 mod foreign;
 mod metrics;
-mod quantity;
 mod reaper;
 mod row;
 mod schema;

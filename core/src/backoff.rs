@@ -1,6 +1,5 @@
 //! Delays that grow while something keeps failing.
 
-use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -56,8 +55,7 @@ impl Backoff {
 
 /// `delay`, lengthened by up to the fraction `spread`, so that timers set together drift apart.
 pub fn jittered(delay: Duration, spread: f64) -> Duration {
-    let fraction = f64::from(RandomState::new().hash_one(()) as u32) / f64::from(u32::MAX);
-    delay.saturating_add(delay.mul_f64(spread * fraction))
+    delay.saturating_add(delay.mul_f64(spread * fastrand::f64()))
 }
 
 #[cfg(test)]

@@ -20,6 +20,7 @@ pub mod member;
 pub mod name;
 pub mod policy;
 pub mod probe;
+pub mod quantity;
 pub mod resources;
 pub mod rules;
 pub mod secret;

@@ -149,19 +149,10 @@ pub fn to_string(value: &impl Serialize) -> Result<String, Unwritable> {
     serde_saphyr::to_string_with_options(value, options).map_err(|_| Unwritable)
 }
 
+/// The text, in UTF-8 unless a byte order mark says UTF-16.
 fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, BadYaml> {
-    let utf16 = |units: &[u8], read: fn([u8; 2]) -> u16| match units.as_chunks() {
-        (pairs, []) => String::from_utf16(&pairs.iter().copied().map(read).collect::<Vec<_>>())
-            .ok()
-            .map(Cow::Owned),
-        _ => None,
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).ok().map(Cow::Borrowed),
-    }
-    .ok_or(BadYaml::Encoding)
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!is_malformed).then_some(text).ok_or(BadYaml::Encoding)
 }
 
 #[cfg(test)]

@@ -108,10 +108,7 @@ pub fn conda_forge_in(cache: &Cache, packages: &[&str]) -> Result<PathBuf> {
 
 /// A program on `PATH`.
 pub fn on_path(program: &str) -> Option<PathBuf> {
-    let path = env::var_os("PATH")?;
-    env::split_paths(&path)
-        .map(|folder| folder.join(program))
-        .find(|file| file.is_file())
+    which::which(program).ok()
 }
 
 /// A program on `PATH`, or else from the conda-forge package.

@@ -3,12 +3,12 @@
 use fleet_core::foreign::ManagedCluster;
 use fleet_core::labels::Labels;
 use fleet_core::member::Member;
+use fleet_core::quantity::Quantity;
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use serde_json::{Map, Value, json};
 
 use super::foreign::ManagedClusterInfo;
-use super::quantity::Quantity;
 
 /// A cluster's row has this and its name as `uid`.
 pub const UID_PREFIX: &str = "cluster__";

@@ -3,6 +3,7 @@
 use std::{cmp::Ordering, str::FromStr};
 
 use anyhow::{Context, Result, ensure};
+use fleet_core::quantity::Quantity;
 use serde_json::Value;
 
 use super::jsonpath::Path;
@@ -79,7 +80,10 @@ fn as_go_prints(value: &Value) -> String {
 
 /// Items that lack the field come first, then numbers and quantities by size, then the rest as text.
 pub fn compare(a: &Value, b: &Value) -> Ordering {
-    let size = |it: &Value| it.as_f64().or_else(|| quantity(it.as_str()?));
+    let size = |it: &Value| {
+        it.as_f64()
+            .or_else(|| Some(Quantity::parse(it.as_str()?)?.as_f64()))
+    };
     match (size(a), size(b)) {
         (Some(a), Some(b)) => a.total_cmp(&b),
         (a_size, b_size) => {
@@ -88,18 +92,4 @@ pub fn compare(a: &Value, b: &Value) -> Ordering {
             key(a, a_size).cmp(&key(b, b_size))
         }
     }
-}
-
-/// The size of a Kubernetes quantity, such as `10`, `500m` or `2Gi`.
-fn quantity(text: &str) -> Option<f64> {
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let power = |suffixes: &[&str]| {
-        let mut powers = suffixes.iter().zip(0..);
-        powers.find_map(|(suffix, power)| (*suffix == &text[number.len()..]).then_some(power))
-    };
-    let decimal = power(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]);
-    let binary = power(&["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]);
-    let unit = (decimal.map(|power| 1000_f64.powi(power - 3)))
-        .or(binary.map(|power| 1024_f64.powi(power)))?;
-    Some(number.parse::<f64>().ok()? * unit)
 }

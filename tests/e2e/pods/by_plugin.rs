@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use fleet_tests::{Cmd, kinds, programs};
+use fleet_tests::{Cmd, programs};
 use serde_json::json;
 
 use crate::cluster::*;

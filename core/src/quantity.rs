@@ -57,6 +57,11 @@ impl Quantity {
         })
     }
 
+    /// Its size, near enough to sort by.
+    pub fn as_f64(self) -> f64 {
+        self.nanos as f64 / NANO as f64
+    }
+
     /// Rounded away from zero, as Kubernetes does.
     pub fn whole(self) -> i64 {
         (self.nanos / NANO + (self.nanos % NANO).signum()) as i64
@@ -95,7 +100,6 @@ impl fmt::Display for Quantity {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -124,11 +128,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn the_canonical_form_has_the_same_value(
