@@ -20,7 +20,7 @@ mod renewal;
 mod retry;
 pub mod tls;
 mod transport;
-mod verifier;
+pub mod verifier;
 
 use std::{path::Path, sync::Arc};
 

@@ -121,36 +121,3 @@ fn public_key<'a>(leaf: &'a CertificateDer<'_>) -> Result<SubjectPublicKeyInfoDe
     let facts = Facts::of(leaf).ok_or(CertificateError::BadEncoding)?;
     Ok(facts.public_key.into())
 }
-
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::*;
-
-    #[test]
-    fn a_pinned_certificate_still_needs_its_name_and_dates() {
-        let mut params = rcgen::CertificateParams::new(["api".to_owned()]).unwrap();
-        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-        (params.not_before, params.not_after) = (
-            rcgen::date_time_ymd(1980, 1, 1),
-            rcgen::date_time_ymd(1990, 1, 1),
-        );
-        let leaf = params
-            .self_signed(&rcgen::KeyPair::generate().unwrap())
-            .unwrap()
-            .der()
-            .clone();
-        let verifier = Verifier {
-            roots: Some(Arc::new(Roots::new([leaf.clone()]))),
-        };
-        let accepts = |name: &str, year: u64| {
-            let now = UnixTime::since_unix_epoch(Duration::from_secs((year - 1970) * 365 * 86_400));
-            verifier
-                .verify_server_cert(&leaf, &[], &name.try_into().unwrap(), &[], now)
-                .is_ok()
-        };
-        assert!(accepts("api", 1985));
-        assert!(!accepts("other", 1985) && !accepts("api", 1975) && !accepts("api", 1995));
-    }
-}

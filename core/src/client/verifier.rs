@@ -256,3 +256,6 @@ fn parse(der: &[u8]) -> Result<X509Certificate<'_>, webpki::Error> {
 fn unreadable(_: impl Sized) -> webpki::Error {
     webpki::Error::BadDer
 }
+
+#[cfg(test)]
+mod tests;
