@@ -27,7 +27,14 @@ BINARIES = $(or $(BIN_DIR),$(RELEASE_DIR))
 BUILD = $(if $(BIN_DIR),@:,$(RELEASE))
 BUILD_PLUGIN = $(if $(BIN_DIR),@:,$(PLUGIN_RELEASE))
 
-.PHONY: help demo sandbox test lint bench dist archive chart install image clean
+# The slowest come first, so that the quick ones fill the end of a run.
+SLOW_SUITES = controllers plugin webhook overlap
+SUITES ?= $(SLOW_SUITES) $(filter-out $(SLOW_SUITES),$(notdir $(wildcard tests/e2e/*)))
+# Suites spend much of their time waiting for servers, so more of them run than there are cores.
+JOBS ?= 3
+TEST = $(CARGO) test --locked --workspace --no-fail-fast
+
+.PHONY: help demo sandbox test unit lint bench dist archive chart install image clean
 
 help:
 	@sed -n 's/^\([a-z]*\):.*## /\1 /p' Makefile | while read -r name text; do printf '%-9s%s\n' "$$name" "$$text"; done
@@ -38,8 +45,16 @@ demo sandbox:
 	$(CARGO) build --locked --workspace --bins --example demo
 	@FLEET_TEST_BIN_DIR="$(DEBUG_DIR)" "$(DEBUG_DIR)/examples/demo" $(if $(filter sandbox,$@),--stay)
 
-test: ## Run every test
-	$(CARGO) test --locked --workspace --no-fail-fast
+test: ## Run every test; SUITES="plugin ocm" and ONLY=WORD choose some
+	$(CARGO) build --locked --workspace --all-targets
+	@$(MAKE) --no-print-directory --keep-going --jobs=$(JOBS) --output-sync=target $(SUITES:%=suite-%) unit
+
+suite-%:
+	FLEET_TEST_BIN_DIR="$${FLEET_TEST_BIN_DIR:-$(DEBUG_DIR)}" $(TEST) --test $* -- $(ONLY)
+
+unit: ## Run the tests that need no server
+	$(TEST) --lib --bins -- $(ONLY)
+	$(TEST) --doc -- $(ONLY)
 
 lint: ## Check formatting and run clippy
 	$(CARGO) fmt --all --check

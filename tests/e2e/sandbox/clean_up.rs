@@ -72,7 +72,10 @@ async fn nothing_is_left(end: End, programs: &[&str]) -> Result<()> {
         return own_a_sandbox(programs.contains(&"etcd")).await;
     }
     let temporary = scratch::folder("owner")?;
-    let mut owner = Command::new(std::env::current_exe()?)
+    let mut owner = Command::new("env")
+        // A shell that starts the tests in the background has them ignore SIGINT.
+        .arg("--default-signal=INT")
+        .arg(std::env::current_exe()?)
         .args([
             "--exact",
             "--nocapture",
@@ -112,10 +115,12 @@ async fn nothing_is_left(end: End, programs: &[&str]) -> Result<()> {
             ensure!(Command::new("sh").args(["-c", &kill]).status()?.success());
         }
     }
-    assert_eq!(
-        owner.wait()?.success(),
-        matches!(end, End::Order("succeed"))
-    );
+    let status = eventually("the owner to end", || {
+        let status = owner.try_wait();
+        async { status?.context("it still runs") }
+    })
+    .await?;
+    assert_eq!(status.success(), matches!(end, End::Order("succeed")));
     eventually("the sandbox to go", || async {
         let running = processes_in(&temporary)?;
         ensure!(running.is_empty(), "still running: {running:?}");
