@@ -10,7 +10,7 @@ use fleet_core::{
     name::is_dns_label,
     probe,
 };
-use fleet_registry::{Options, Registry, Settings};
+use fleet_registry::{DryRun, Options, Registry, Settings};
 
 use crate::{
     flags::Global,
@@ -83,13 +83,22 @@ impl<'a> Hub<'a> {
         Ok(hub)
     }
 
-    /// Asks, where it can, before `count` credentials go to a cluster that is no hub so far.
-    pub async fn confirm_new_registry(&self, count: usize) -> Result<()> {
-        if self.global.yes || !ui::can_ask() || self.deadline().run(self.is_started()).await? {
+    /// Call before credentials go to this cluster. If it is no hub so far, it may be the wrong
+    /// context: a member of some fleet is refused, and about any other the user is asked if possible.
+    pub async fn confirm_new_registry(&self, dry_run: DryRun) -> Result<()> {
+        let deadline = self.deadline();
+        if self.settings.gateway.is_some() || deadline.run(self.is_started()).await? {
+            return Ok(());
+        }
+        ensure!(
+            !deadline.run(self.is_a_member()).await?,
+            "{self} is a member of a fleet and has no clusters of its own, so nothing was stored there. Name the hub with --context or FLEET_CONTEXT, or pass --force to make this cluster a hub too"
+        );
+        if self.global.yes || dry_run.is_on() {
             return Ok(());
         }
         let answer = ui::ask(format_args!(
-            "{self} has no clusters yet. Make it the hub, which then holds the credentials of these {count}?"
+            "{self} has no clusters yet. Make it the hub, which then holds the credentials of its members?"
         ));
         ensure!(
             answer != Some(false),

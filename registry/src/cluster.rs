@@ -117,6 +117,12 @@ impl Cluster {
         Minted::of(self.secret()?).map(|_| created)
     }
 
+    /// The ClusterRole of its token, if that was minted and the role recorded.
+    pub fn role(&self) -> Option<&str> {
+        let role = self.annotation(annotation::ROLE)?;
+        Minted::of(self.secret()?).map(|_| role)
+    }
+
     pub fn secret(&self) -> Option<SecretView<'_>> {
         match self {
             Self::Secret(secret) => Some(secret.as_ref().into()),

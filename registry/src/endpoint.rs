@@ -1,7 +1,7 @@
 //! Moving a member's address, and keeping its credential.
 
 use fleet_core::{
-    Endpoint, probe, rules,
+    Credential, Endpoint, Server, probe, rules,
     secret::{self, Contents, SecretView},
 };
 use jiff::Timestamp;
@@ -11,6 +11,7 @@ use crate::{
     dry_run::DryRun,
     edit::Edited,
     error::{Context, Error, Result},
+    minted::Minted,
     pending_rename,
     progress::Notice,
     registry::Registry,
@@ -59,18 +60,12 @@ async fn attempt(
         return Err(Error::NameBeingDetached);
     }
     let old = std::mem::replace(&mut connection.server.endpoint, endpoint.clone());
-    if old.is_https() && !endpoint.is_https() {
-        return Err(Error::WouldDowngrade);
-    }
+    require_encrypted(&connection.server, Some(&old))?;
     if verify {
         let member = Session::new(&connection, &registry.options.member_client)?.client;
         let proof = probe::prove(&member).await;
         let found = proof.context(format!("cannot sign in to {endpoint}"))?.id;
-        match (cluster.id(), found) {
-            (Some(known), Some(found)) if known != found => return Err(Error::OtherMemberThere),
-            (Some(_), None) => return Err(Error::UnprovedAddress),
-            _ => {}
-        }
+        require_same_member(cluster.id(), found.as_deref(), &connection.credential)?;
     }
     if old == *endpoint {
         return Ok(Edited::Unchanged);
@@ -96,4 +91,53 @@ async fn attempt(
     let written = registry.replace(&moved, dry_run).await;
     written.map_err(|error| error.of_storing("the address"))?;
     Ok(Edited::Changed)
+}
+
+/// Call before sending a credential to `server`, for a member whose `stored` address may be another.
+/// Plain http will do for the address that is stored, and on loopback unless it replaces https.
+pub(crate) fn require_encrypted(server: &Server, stored: Option<&Endpoint>) -> Result<()> {
+    let endpoint = &server.endpoint;
+    let stays_here = endpoint.is_loopback() && server.proxy.is_none();
+    if endpoint.is_https()
+        || stored == Some(endpoint)
+        || (stays_here && !stored.is_some_and(Endpoint::is_https))
+    {
+        Ok(())
+    } else {
+        Err(Error::PlainHttp(endpoint.to_string()))
+    }
+}
+
+/// Whether the server that accepted `credential`, and gave the id `found`, is the `known` member.
+/// A minted token needs no id, since only the member that has its Secret accepts it.
+pub(crate) fn require_same_member(
+    known: Option<&str>,
+    found: Option<&str>,
+    credential: &Credential,
+) -> Result<()> {
+    match (known, found) {
+        (Some(known), Some(found)) if known != found => Err(Error::OtherMemberThere),
+        (Some(_), None) if Minted::of_credential(credential).is_none() => {
+            Err(Error::UnprovedAddress)
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fleet_core::Trust;
+
+    use super::*;
+
+    #[test]
+    fn plain_http_is_for_loopback_and_for_the_stored_address() {
+        let passes = |url: &str, stored: &str| {
+            let server = Server::new(url.parse().unwrap(), Trust::SystemRoots);
+            require_encrypted(&server, stored.parse().ok().as_ref()).is_ok()
+        };
+        assert!(passes("https://a", "") && passes("http://a", "http://a"));
+        assert!(passes("http://127.0.0.1:1", "") && !passes("http://127.0.0.1:1", "https://a"));
+        assert!(!passes("http://a", "") && !passes("http://a", "http://127.0.0.1:1"));
+    }
 }

@@ -88,9 +88,21 @@ pub enum Error {
         "its credential works at that address, but may not read the id that would show whose it is"
     )]
     UnprovedAddress,
-    #[error("its credential would travel unencrypted to that address; give one with https")]
-    WouldDowngrade,
+    #[error("its credential would travel unencrypted to {0}")]
+    PlainHttp(String),
+    #[error("cannot sign in to {address}, where the hub is to reach it: {}", .failure.detail)]
+    FailsAtAddress { address: String, failure: Failure },
+    #[error("its credential ends at {0}, and the hub would lose the member within a day")]
+    Expiring(jiff::Timestamp),
+    #[error("the member that has this name still answers at {0}")]
+    FormerMemberAnswers(String),
+    #[error("its address would change, and {0}")]
+    AddressInUse(String),
 
+    #[error("it has a token that join made, and no new one can be made through the gateway")]
+    CannotMintViaGateway,
+    #[error("the role of its token is not recorded, and cannot be read from the member")]
+    RoleUnknown,
     #[error("a role limits only an account that join makes")]
     RoleWithoutAccount,
     #[error("a namespace is only for an account that join makes")]

@@ -3,11 +3,13 @@
 
 mod duplicates;
 mod joiner;
+mod proof;
 mod reach;
 mod record;
 mod register;
 mod replace;
 mod request;
+mod role;
 mod route;
 mod trial;
 mod turn;
@@ -16,6 +18,7 @@ pub use self::{
     duplicates::Duplicates,
     joiner::Joiner,
     request::{Candidate, Change, JoinOptions, Joined, Mint, Verify},
+    role::DEFAULT_ROLE,
     route::RouteOverrides,
     turn::Turn,
 };

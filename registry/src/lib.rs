@@ -10,6 +10,7 @@
 //! protocol.
 
 pub mod api;
+mod brought;
 mod cluster;
 pub mod copies;
 pub mod deadline;
@@ -44,6 +45,7 @@ mod token;
 pub mod watch;
 
 pub use self::{
+    brought::TokenSource,
     cluster::{Cluster, Engine},
     dry_run::DryRun,
     error::Error,

@@ -4,7 +4,7 @@ use std::fmt;
 
 use fleet_core::{Server, rules::Warning};
 
-use crate::{error::Error, minted::Minted};
+use crate::{brought::TokenSource, error::Error, minted::Minted};
 
 /// Hears each [`Notice`], with the name of the cluster that it is about.
 pub trait Progress: Send + Sync {
@@ -29,8 +29,6 @@ pub enum Notice<'a> {
     LoopbackAddress,
     /// KubeVela's cluster gateway ignores the TLS server name that is stored.
     ServerNameIgnored,
-    /// The login's own credential is about to take the place of a token that a join minted.
-    MintedGivesWay,
     WouldMint {
         account: &'a str,
         role: &'a str,
@@ -39,6 +37,8 @@ pub enum Notice<'a> {
     /// The token that was replaced is not revoked: because of a sharer, or else because a
     /// credential that the user brought took its place.
     EarlierTokenStays(&'a Minted, Option<&'a Sharer>),
+    /// An imported cluster has a new credential, and the member still accepts the one that Argo CD used.
+    ImportedCredentialStays(Option<&'a TokenSource>),
     /// The member that was replaced has this token still, if it exists at all.
     FormerMemberKeeps(&'a Minted),
     /// The token that was replaced is in another hub's account.

@@ -253,6 +253,11 @@ impl Registry {
         Ok(first.is_some_and(|list| !list.items.is_empty()) || self.hooks().await?.are_installed())
     }
 
+    /// Whether this cluster is a member of some fleet, with a token that its hub minted.
+    pub async fn is_a_member(&self) -> Result<bool> {
+        Ok(crate::token::has_accounts(&self.client).await?)
+    }
+
     /// The registry from a list that begins after this call. `None` if the user may not list it.
     pub(crate) async fn snapshot(&self) -> Result<Option<Arc<Snapshot>>> {
         self.snapshots.fresh(self.take_snapshot()).await

@@ -106,7 +106,7 @@ async fn attempt(
 
     let mut swapped = (**stored).clone();
     secret::store(&mut swapped, &Connection { server, credential });
-    AccountNames::stamp(&mut swapped, &account.name);
+    AccountNames::stamp(&mut swapped, &account.name, replacement.role());
     pending_rename::unmark(&mut swapped);
     let written = deadline.run(registry.replace(&swapped, dry_run)).await;
     replacement

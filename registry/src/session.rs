@@ -5,6 +5,7 @@ use kube::Client;
 
 use crate::{
     cluster::Cluster,
+    endpoint::require_encrypted,
     error::{Error, Result},
     identity::Identity,
     minted::Minted,
@@ -58,6 +59,7 @@ impl Session {
 
     /// With a login that the user gave for `cluster`, once it is sure to lead there.
     pub async fn checked(registry: &Registry, access: &Access, cluster: &Cluster) -> Result<Self> {
+        require_encrypted(&access.server, Identity::of(cluster).endpoint.as_ref())?;
         let session = Self::sign_in(access, &registry.options.member_client).await?;
         let found = Identity {
             id: probe::prove(&session.client).await?.id,

@@ -15,7 +15,7 @@ mod restore;
 mod revoke;
 
 pub(crate) use self::{
-    account::{Account, Grant},
+    account::{Account, Grant, has_accounts},
     names::AccountNames,
     replacement::{Order, Replacement},
     restore::{Claim, claim, return_borrowed},

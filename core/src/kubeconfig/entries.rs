@@ -144,6 +144,19 @@ pub struct MemberExtension {
     pub labels: Labels,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
+    /// Those of [`Self::ANNOTATIONS`] that the cluster has.
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub annotations: Labels,
+}
+
+impl MemberExtension {
+    /// Without these, a cluster would come back with more access or less protection than it had.
+    pub const ANNOTATIONS: [&str; 4] = [
+        crate::keys::annotation::ROLE,
+        crate::keys::annotation::COPY_LIMITS,
+        crate::keys::annotation::IMPORTED_FROM,
+        crate::keys::annotation::PROTECTED,
+    ];
 }
 
 pub(super) fn extension<'a>(extensions: &'a [NamedExtension], name: &str) -> Option<&'a Value> {

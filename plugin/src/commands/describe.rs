@@ -105,6 +105,7 @@ async fn details(hub: &Hub<'_>, cluster: &Cluster) -> Result<Fields> {
     if let Some(secret) = cluster.secret() {
         fields.extend(secret_details(secret, hub.namespace()));
     }
+    fields.extend(cluster.role().map(|role| ("Role", role.to_owned())));
     let protection = cluster
         .protection()
         .map(|reason| if reason.is_empty() { "yes" } else { reason });

@@ -29,12 +29,12 @@ credential: they name your user on the hub, so list the file after your own kube
 Examples:
   kubectl fleet export-config > fleet.yaml
   KUBECONFIG=~/.kube/config:fleet.yaml kubectl --context prod get nodes
-  (umask 077; kubectl fleet export-config --direct > backup.yaml)"
+  kubectl fleet export-config --direct > backup.yaml"
 )]
 pub struct ExportConfig {
     #[command(flatten)]
     filter: Filter,
-    /// Embed the stored credentials, labels and aliases: a backup that `join --all-contexts` restores
+    /// Embed the stored credentials, with labels, aliases, roles, limits and protections: a backup that `join --all-contexts` restores
     #[arg(long)]
     direct: bool,
 }
@@ -44,6 +44,11 @@ impl ExportConfig {
         let hub = Hub::connect(global).await?;
         let mut clusters = self.filter.clusters(&hub).await?;
         clusters.retain(|cluster| cluster.annotation(annotation::TRIAL_FOR).is_none());
+        ensure!(
+            !clusters.is_empty(),
+            "there is no cluster to export in {} of {hub}; check the context, the namespace and any selector",
+            hub.namespace()
+        );
         if self.direct {
             backup(&clusters)
         } else {
@@ -103,12 +108,14 @@ fn through_gateway(hub: &Hub<'_>, clusters: &[Cluster]) -> Result<()> {
 }
 
 fn backup(clusters: &[Cluster]) -> Result<()> {
-    let (mut export, mut lost) = (Export::default(), 0);
+    let (mut export, mut saved, mut lost) = (Export::default(), 0, 0);
     for cluster in clusters {
         let name = cluster.name();
         let why = match cluster.secret().map(|secret| secret.contents()) {
             Some(Ok(Contents::Direct(connection))) => {
                 let member = cluster.member();
+                let mut annotations = cluster.metadata().annotations.clone().unwrap_or_default();
+                annotations.retain(|key, _| MemberExtension::ANNOTATIONS.contains(&key.as_str()));
                 export.add_user(name, &connection.credential);
                 export.add_context(
                     name,
@@ -118,8 +125,10 @@ fn backup(clusters: &[Cluster]) -> Result<()> {
                         alias: member.alias,
                         labels: member.labels,
                         id: member.id,
+                        annotations,
                     }),
                 );
+                saved += 1;
                 continue;
             }
             None | Some(Ok(Contents::GatewayOnly(_))) => {
@@ -134,6 +143,11 @@ fn backup(clusters: &[Cluster]) -> Result<()> {
         ui::warn(format_args!("{name} is left out: {why}"));
         lost += 1;
     }
+    ensure!(
+        saved > 0,
+        "no cluster has a credential that a backup can hold, so none was written"
+    );
+    output::make_private()?;
     output::document(&export.finish(None), Format::Yaml)?;
     ensure!(
         lost == 0,

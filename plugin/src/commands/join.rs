@@ -75,10 +75,14 @@ impl Join {
         if self.sources.is_batch() {
             Source::check_batch(&mut sources, &hub.server.endpoint, self.allow_duplicate)?;
         }
-        if self.sources.is_batch() && !self.dry_run.mode.is_on() {
-            hub.confirm_new_registry(sources.len()).await?;
+        let has_candidates = sources.iter().any(|source| source.candidate.is_ok());
+        if self.engine == Engine::ClusterGateway && has_candidates && !self.secret_flags.force {
+            hub.confirm_new_registry(self.dry_run.mode).await?;
         }
-        let options = self.options(&hub, &sources)?;
+        if self.output.is_some() {
+            output::make_private()?;
+        }
+        let options = self.options(&hub, &sources).await?;
         if self.sources.is_all_contexts() && !self.allow_duplicate {
             Source::give_turns(&mut sources);
         }
@@ -125,21 +129,23 @@ impl Join {
                 "--in-cluster-bootstrap, --hub-endpoint, --image-registry, --ocm-version and --mode are for the ocm engine; add --engine ocm, or leave them out",
             )),
             Engine::Ocm if self.secret_flags.any_given() || self.output.is_some() => Err(Misuse(
-                "--engine ocm stores no credential, so it takes none of --endpoint, --proxy-url, --service-account, --service-account-namespace, --cluster-role, --overwrite, --replace, --no-verify, --via-gateway and --output; leave them out",
+                "--engine ocm stores no credential, so it takes none of --endpoint, --proxy-url, --service-account, --service-account-namespace, --cluster-role, --overwrite, --replace, --force, --allow-expiring, --allow-http, --no-verify, --via-gateway and --output; leave them out",
             )),
             _ => Ok(()),
         }
     }
 
-    fn options(&self, hub: &Hub<'_>, sources: &[Source]) -> Result<JoinOptions> {
+    async fn options(&self, hub: &Hub<'_>, sources: &[Source]) -> Result<JoinOptions> {
         let candidates = sources
             .iter()
             .filter_map(|source| source.candidate.as_ref().ok());
         let candidates: Vec<_> = candidates.collect();
         let of_engine = match self.engine {
-            Engine::ClusterGateway => self
-                .secret_flags
-                .options(&candidates, self.sources.is_batch())?,
+            Engine::ClusterGateway => {
+                self.secret_flags
+                    .options(hub, &candidates, self.sources.is_batch())
+                    .await?
+            }
             Engine::Ocm => JoinOptions::default(),
         };
         // KubeVela keeps its own objects on each member in a namespace of the registry's name.

@@ -2,7 +2,10 @@
 
 use anyhow::{Context, Result, ensure};
 use fleet_core::{login::Unstorable, name::is_dns_label, text::first_few};
-use fleet_registry::join::{Candidate, JoinOptions, Mint, RouteOverrides, Verify};
+use fleet_registry::{
+    Minted, Registry,
+    join::{Candidate, DEFAULT_ROLE, JoinOptions, Mint, RouteOverrides, Verify},
+};
 
 use crate::{exit::Misuse, ui};
 
@@ -15,10 +18,10 @@ pub struct SecretFlags {
     /// The proxy through which the member is reached; empty for none
     #[arg(long, value_name = "URL")]
     proxy_url: Option<String>,
-    /// Make a ServiceAccount on the member and store its token, not the kubeconfig's credential
-    #[arg(long, conflicts_with_all = ["no_verify", "via_gateway"])]
-    service_account: bool,
-    /// That account's ClusterRole [default: cluster-admin]
+    /// Make a ServiceAccount on the member and store its token, not the kubeconfig's credential [default: true if the cluster has such a token]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    service_account: Option<bool>,
+    /// That account's ClusterRole [default: the one that it has now, else cluster-admin]
     #[arg(long, value_name = "ROLE")]
     cluster_role: Option<String>,
     /// The member's namespace for that account [default: where it is now, else kube-system]
@@ -27,10 +30,19 @@ pub struct SecretFlags {
     /// Renew the credential of a member that has already joined
     #[arg(long)]
     overwrite: bool,
-    /// Put a rebuilt member under its old name, in use or not, keeping the labels and alias
-    #[arg(long, conflicts_with = "no_verify")]
+    /// Put a rebuilt member under its old name, in use or not, keeping the labels, alias and role
+    #[arg(long)]
     replace: bool,
-    /// Store the credential without trying it
+    /// Replace a member that still answers, or whose address an Application names; make a hub of a cluster that is a member
+    #[arg(long)]
+    pub force: bool,
+    /// Store a credential that ends within a day
+    #[arg(long)]
+    allow_expiring: bool,
+    /// Send the credential to a plain http address, unencrypted
+    #[arg(long)]
+    allow_http: bool,
+    /// Store the credential without trying it at the address that is stored
     #[arg(long)]
     no_verify: bool,
     /// Try the credential through KubeVela's cluster gateway, for a member that only the hub reaches
@@ -44,7 +56,18 @@ impl SecretFlags {
     }
 
     /// The options that these flags stand for. It may ask a question.
-    pub fn options(&self, candidates: &[&Candidate], is_batch: bool) -> Result<JoinOptions> {
+    pub async fn options(
+        &self,
+        hub: &Registry,
+        candidates: &[&Candidate],
+        is_batch: bool,
+    ) -> Result<JoinOptions> {
+        ensure!(
+            !(self.via_gateway && self.service_account == Some(true)),
+            Misuse(
+                "--service-account cannot be used with --via-gateway, since it works on the member from here"
+            )
+        );
         if let Some(name) = &self.service_account_namespace {
             ensure!(
                 is_dns_label(name),
@@ -59,6 +82,9 @@ impl SecretFlags {
             account_namespace: self.service_account_namespace.clone(),
             overwrite: self.overwrite || self.replace,
             replace: self.replace,
+            force: self.force,
+            allow_expiring: self.allow_expiring,
+            allow_http: self.allow_http,
             verify: match (self.no_verify, self.via_gateway) {
                 (true, _) => Verify::Skip,
                 (_, true) => Verify::ViaGateway,
@@ -68,11 +94,12 @@ impl SecretFlags {
             route: self.route(is_batch)?,
             ..JoinOptions::default()
         };
-        if self.service_account {
-            options.mint = Mint::Always;
-        } else if options.verify == Verify::Directly && ask_to_mint(candidates, options.role()) {
-            options.mint = Mint::IfUnstorable;
-        }
+        options.mint = match self.service_account {
+            Some(true) => Mint::Always,
+            Some(false) => Mint::Never,
+            None if ask_to_mint(hub, candidates, &options).await => Mint::IfUnstorable,
+            None => Mint::IfMinted,
+        };
         Ok(options)
     }
 
@@ -92,12 +119,23 @@ impl SecretFlags {
 }
 
 /// Asks once for all the logins that cannot be stored. `-y` does not answer: this grants a role.
-fn ask_to_mint(candidates: &[&Candidate], role: &str) -> bool {
+async fn ask_to_mint(hub: &Registry, candidates: &[&Candidate], options: &JoinOptions) -> bool {
+    if options.verify != Verify::Directly || !ui::can_ask() {
+        return false;
+    }
     let unstorable = candidates.iter().filter(|candidate| {
         let storable = candidate.access.login.storable();
         storable.is_err_and(|why| why != Unstorable::Anonymous)
     });
-    let names: Vec<_> = unstorable.map(|candidate| &candidate.name).collect();
+    let mut names = Vec::new();
+    for Candidate { name, .. } in unstorable {
+        // Renewing a minted token grants nothing new.
+        let stays_minted = options.overwrite
+            && (hub.deadline().run(hub.cluster(name.as_str())).await)
+                .is_ok_and(|cluster| cluster.secret().and_then(Minted::of).is_some());
+        names.extend((!stays_minted).then_some(name));
+    }
+    let role = options.cluster_role.as_deref().unwrap_or(DEFAULT_ROLE);
     !names.is_empty()
         && ui::ask(format_args!(
             "The credential of {} cannot be stored. Make a ServiceAccount with the role {role} there, and store its token?",

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, path::PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use fleet_core::{
     ClusterName, Endpoint,
-    kubeconfig::{self, Kubeconfig, Resolved},
+    kubeconfig::{self, Kubeconfig, MemberExtension, Resolved},
     labels::{self, Labels},
     text::{first_few, shown_path},
 };
@@ -148,6 +148,7 @@ impl Sources {
             .try_for_each(|(key, value)| labels::check(key, value))
             .context("the backup is damaged")?;
         saved.labels.extend(labels.clone());
+        (saved.annotations).retain(|key, _| MemberExtension::ANNOTATIONS.contains(&key.as_str()));
         Ok(Candidate {
             name,
             alias: self
@@ -159,6 +160,7 @@ impl Sources {
             access: resolved.access,
             is_backup,
             saved_id: saved.id,
+            saved_annotations: saved.annotations,
             turn: None,
         })
     }

@@ -62,9 +62,16 @@ fn advice(error: &Error) -> Option<String> {
         Error::AccountRefused(_) => {
             "if the member keeps that namespace to itself, as GKE Autopilot does kube-system, join with --service-account-namespace".into()
         }
+        Error::RoleUnknown => "name it with `kubectl fleet join --cluster-role`".into(),
+        Error::CannotMintViaGateway => "leave out --via-gateway, or pass --service-account=false to store the kubeconfig's own credential".into(),
+        Error::Expiring(_) => "`kubectl fleet join --service-account` uses it once to make a token that lasts, and --allow-expiring stores it as it is".into(),
+        Error::PlainHttp(_) => "give an address with https, or use `kubectl fleet join --allow-http`".into(),
+        Error::FailsAtAddress { .. } => "give the right address with --endpoint, or pass --no-verify if only the hub reaches this one".into(),
+        Error::FormerMemberAnswers(_) => "check --name and the kubeconfig, or pass --force to give the name to the new member".into(),
+        Error::AddressInUse(_) => "keep the address with --endpoint, have Applications go by the cluster's name, or pass --force".into(),
         Error::NoSuchRole(_) => "check --cluster-role".into(),
-        Error::BoundToOtherRole { account, .. } => format!(
-            "to change its role, delete clusterrolebinding/{account} on the member and join with --overwrite"
+        Error::BoundToOtherRole { account, role } => format!(
+            "to accept that, pass --cluster-role {role}; to change it, delete clusterrolebinding/{account} on the member and join with --overwrite and --cluster-role"
         ),
         Error::AccountRemoved(_) => {
             "unless the cluster was detached, make another with `kubectl fleet join --service-account --overwrite`".into()

@@ -1,6 +1,6 @@
 //! What the registry has to say during an operation, in words.
 
-use fleet_registry::{Minted, Notice, Progress, Sharer};
+use fleet_registry::{Minted, Notice, Progress, Sharer, TokenSource};
 
 use super::{
     advice::describe_cause,
@@ -58,9 +58,17 @@ fn words(cluster: &str, notice: Notice<'_>) -> Line {
         Notice::ServerNameIgnored => Warning(
             "tls-server-name is stored and honoured here, but KubeVela's cluster gateway ignores it".into(),
         ),
-        Notice::MintedGivesWay => Warning(
-            "the kubeconfig's own credential takes the place of the token that join made; pass --service-account for a new token, or to change only the address, use `kubectl fleet endpoint`".into(),
-        ),
+        Notice::ImportedCredentialStays(source) => {
+            let how = match source {
+                Some(TokenSource { namespace, object }) => {
+                    format!("end it with: kubectl --context MEMBER -n {namespace} delete {object}")
+                }
+                None => "have the member's administrator revoke it, or remove its user's bindings".to_owned(),
+            };
+            Warning(format!(
+                "the credential that Argo CD had still works on the member; once Argo CD has the new one, and if nothing else uses the old, {how}"
+            ))
+        }
         Notice::FormerMemberKeeps(minted) => Note(format!(
             "if the former member still exists, its token is valid there; if nothing else holds it, revoke it with: {}",
             token_removal(minted)

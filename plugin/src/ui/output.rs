@@ -65,6 +65,29 @@ pub fn text(text: &str) -> Result<()> {
     }
 }
 
+/// Call before printing a credential: if standard output is a file, only its owner may read it.
+pub fn make_private() -> Result<()> {
+    #[cfg(unix)]
+    {
+        use std::{
+            fs::{File, Permissions},
+            os::{fd::AsFd, unix::fs::PermissionsExt},
+        };
+        let restrict = || {
+            let file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+            let metadata = file.metadata()?;
+            if metadata.is_file() && metadata.permissions().mode() & 0o077 != 0 {
+                file.set_permissions(Permissions::from_mode(0o600))?;
+            }
+            io::Result::Ok(())
+        };
+        restrict().context(
+            "cannot keep other users from reading the output file, so no credential is written; choose a file of your own",
+        )?;
+    }
+    Ok(())
+}
+
 /// Waits until a write has found that nobody reads standard output.
 pub async fn reader_has_gone() {
     BROKEN_PIPE.notified().await;

@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     deadline::Deadline,
+    endpoint::require_encrypted,
     error::{Error, Result},
     health,
     identity::Identity,
@@ -79,7 +80,6 @@ impl<'a> Joiner<'a> {
     async fn attempt(&self, candidate: &Candidate, read: &mut Option<Secret>) -> Result<Joined> {
         let (registry, name) = (self.registry, candidate.name.as_str());
         rules::reserved_name(name, &registry.settings.policy)?;
-        let credentials = self.credentials_to_store(candidate)?;
         let deadline = registry.deadline();
         let taken = deadline.run(registry.secret(&candidate.name)).await?;
         read.clone_from(&taken);
@@ -87,12 +87,19 @@ impl<'a> Joiner<'a> {
             .map(Reservation::try_from)
             .transpose()
             .map_or_else(Slot::Taken, Slot::Free);
-        let stored = match &slot {
-            // The way to the former member says nothing about the way to its successor.
-            Slot::Taken(secret) if !self.options.replace => Some(secret.as_ref().into()),
-            _ => None,
+        let previous = match &slot {
+            Slot::Taken(secret) => Some(SecretView::from(secret.as_ref())),
+            Slot::Free(_) => None,
         };
+        let credentials = self.credentials_to_store(candidate, previous.and_then(Minted::of))?;
+        // The way to the former member says nothing about the way to its successor.
+        let stored = previous.filter(|_| !self.options.replace);
         let route = Route::new(&self.options.route, &candidate.access.server, stored);
+        if !self.options.allow_http {
+            let address = previous.and_then(|secret| secret.endpoint().ok());
+            require_encrypted(&route.for_hub, address.as_ref())?;
+            require_encrypted(&route.for_us, address.filter(|it| !it.is_https()).as_ref())?;
+        }
         let registration = |deadline| Registration {
             registry,
             options: self.options,
@@ -110,7 +117,11 @@ impl<'a> Joiner<'a> {
         if credentials.1.is_some() {
             registry.report(name, Notice::TwoCredentials);
         }
-        let verify = self.options.verify;
+        let verify = match self.options.verify {
+            // Only its id shows that a member is another than the one that has the name.
+            Verify::Skip if self.options.replace => Verify::Directly,
+            verify => verify,
+        };
         if verify == Verify::ViaGateway {
             return self
                 .via_gateway(candidate, slot, credentials.0, registration(deadline))
@@ -129,21 +140,34 @@ impl<'a> Joiner<'a> {
             .await
     }
 
-    /// The login's credential and its spare, or `None` if a token is to be minted.
+    /// The login's credential and its spare, or `None` if a token is to be minted. `held` is the
+    /// minted token that the name has so far.
     fn credentials_to_store(
         &self,
         candidate: &Candidate,
+        held: Option<Minted>,
     ) -> Result<Option<(Credential, Option<Credential>)>> {
-        match (candidate.access.login.storable(), self.options.mint) {
+        let (options, storable) = (self.options, candidate.access.login.storable());
+        // Another token of the same account, as from a backup, has the same role.
+        let offered = storable.as_ref().ok();
+        let offered = offered.and_then(|(credential, _)| Minted::of_credential(credential));
+        let stays_minted = options.overwrite
+            && options.mint != Mint::Never
+            && held.is_some_and(|held| offered.is_none_or(|it| it.account_uid != held.account_uid));
+        match (storable, options.mint) {
             (_, Mint::Always) => Ok(None),
+            (Err(why @ Unstorable::Anonymous), _) => Err(Error::Anonymous(why)),
+            _ if stays_minted && options.verify == Verify::ViaGateway => {
+                Err(Error::CannotMintViaGateway)
+            }
+            _ if stays_minted => Ok(None),
             (Ok(_), _) if self.options.cluster_role.is_some() => Err(Error::RoleWithoutAccount),
             (Ok(_), _) if self.options.account_namespace.is_some() => {
                 Err(Error::NamespaceWithoutAccount)
             }
             (Ok(credentials), _) => Ok(Some(credentials)),
-            (Err(why @ Unstorable::Anonymous), _) => Err(Error::Anonymous(why)),
             (Err(_), Mint::IfUnstorable) => Ok(None),
-            (Err(why), Mint::Never) => Err(Error::Unstorable(why)),
+            (Err(why), Mint::Never | Mint::IfMinted) => Err(Error::Unstorable(why)),
         }
     }
 

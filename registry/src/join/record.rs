@@ -23,8 +23,10 @@ pub struct Record {
     /// The cluster, if it has joined before.
     stored: Option<Secret>,
     wanted: Secret,
-    /// Whether `wanted` is written over the Secret of another member.
-    replaces: bool,
+    /// The Secret of another member, which `wanted` is written over.
+    former: Option<Secret>,
+    /// The role that a backup gives for its token.
+    saved_role: Option<String>,
 }
 
 impl Record {
@@ -42,12 +44,9 @@ impl Record {
             type_: Some("Opaque".to_owned()),
             ..Secret::default()
         };
-        Self {
-            stored: None,
-            replaces: false,
-            wanted,
-        }
-        .described_by(candidate)
+        let mut saved = candidate.saved_annotations.clone();
+        saved.retain(|key, _| key != annotation::ROLE);
+        Self::of(wanted, candidate).annotated(&saved)
     }
 
     /// Starts from what is stored, so that its labels, alias and owners are kept.
@@ -56,30 +55,27 @@ impl Record {
         pending_rename::unmark(&mut wanted);
         Self {
             stored: Some(stored),
-            replaces: false,
-            wanted,
+            ..Self::of(wanted, candidate)
         }
-        .described_by(candidate)
     }
 
     /// Keeps what people gave `former`, and nothing that was learned about its member.
     pub fn in_place_of(former: Secret, candidate: &Candidate) -> Self {
-        const KEPT: [&str; 3] = [
+        const KEPT: [&str; 4] = [
+            annotation::COPY_LIMITS,
             annotation::CREATED_BY,
             annotation::DERIVED_KEYS,
             annotation::IMPORTED_FROM,
         ];
-        let mut wanted = former;
+        let mut wanted = former.clone();
         wanted.annotations_mut().retain(|key, _| {
             KEPT.contains(&key.as_str())
                 || !(key.starts_with(keys::DOMAIN) || key == annotation::VERSION)
         });
         Self {
-            stored: None,
-            wanted,
-            replaces: true,
+            former: Some(former),
+            ..Self::of(wanted, candidate)
         }
-        .described_by(candidate)
     }
 
     /// Has the write itself lift the in-use rule.
@@ -87,10 +83,16 @@ impl Record {
         self.annotate(annotation::FORCE_DETACH_UNTIL, Some(guard::force_until()));
     }
 
-    fn described_by(mut self, candidate: &Candidate) -> Self {
-        self.wanted.labels_mut().extend(candidate.labels.clone());
-        self.annotate(annotation::ALIAS, candidate.alias.clone());
-        self
+    fn of(wanted: Secret, candidate: &Candidate) -> Self {
+        let mut this = Self {
+            stored: None,
+            wanted,
+            former: None,
+            saved_role: candidate.saved_annotations.get(annotation::ROLE).cloned(),
+        };
+        this.wanted.labels_mut().extend(candidate.labels.clone());
+        this.annotate(annotation::ALIAS, candidate.alias.clone());
+        this
     }
 
     pub fn annotated(mut self, annotations: &Labels) -> Self {
@@ -102,6 +104,11 @@ impl Record {
 
     pub fn stored(&self) -> Option<SecretView<'_>> {
         self.stored.as_ref().map(Into::into)
+    }
+
+    /// What has the name so far, whether it is this member or the one that is replaced.
+    pub fn previous(&self) -> Option<SecretView<'_>> {
+        (self.stored.as_ref().or(self.former.as_ref())).map(Into::into)
     }
 
     pub fn wanted(&self) -> SecretView<'_> {
@@ -127,10 +134,19 @@ impl Record {
     /// Puts in the credential, and holds the result to the hub's rules.
     pub fn connect(&mut self, connection: &Connection, registry: &Registry) -> Result<()> {
         secret::store(&mut self.wanted, connection);
-        if Minted::of(self.wanted()) != self.stored().and_then(Minted::of)
-            && let Some(annotations) = &mut self.wanted.metadata.annotations
-        {
-            annotations.remove(annotation::TOKEN_CREATED);
+        let (new, old) = (
+            Minted::of(self.wanted()),
+            self.stored().and_then(Minted::of),
+        );
+        if new != old {
+            self.wanted
+                .annotations_mut()
+                .remove(annotation::TOKEN_CREATED);
+        }
+        // A role belongs to the account, and so outlasts a token.
+        if new.as_ref().map(|it| &it.account_uid) != old.as_ref().map(|it| &it.account_uid) {
+            self.wanted.annotations_mut().remove(annotation::ROLE);
+            self.annotate(annotation::ROLE, new.and(self.saved_role.clone()));
         }
         let (wanted, policy) = (self.wanted(), &registry.settings.policy);
         for warning in rules::secret_write(self.stored(), wanted, policy, Timestamp::now())? {
@@ -139,13 +155,15 @@ impl Record {
         Ok(())
     }
 
-    pub fn stamp(&mut self, account: &str) {
-        AccountNames::stamp(&mut self.wanted, account);
+    pub fn stamp(&mut self, account: &str, role: Option<&str>) {
+        // The backup's role is that of the login, and says nothing about a new token.
+        self.wanted.annotations_mut().remove(annotation::ROLE);
+        AccountNames::stamp(&mut self.wanted, account, role);
     }
 
     pub fn change(&self) -> Change {
         match &self.stored {
-            None if self.replaces => Change::Replaced,
+            None if self.former.is_some() => Change::Replaced,
             None => Change::Joined,
             Some(stored) if stored.data != self.wanted.data => Change::Renewed,
             Some(stored) if *stored != self.wanted => Change::Relabelled,

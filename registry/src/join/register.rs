@@ -1,28 +1,37 @@
 //! Filling in the record of a member that has let us in and has its name.
 
 use fleet_core::{
-    Connection, Credential, probe,
+    Connection, Credential,
+    keys::annotation,
+    probe::{self, Reason},
     secret::{Contents, SecretView},
 };
+use jiff::{SignedDuration, Timestamp};
 use kube::Client;
 
 use super::{
+    proof::is_silence,
     reach::{Reached, WayIn},
     record::Record,
     request::{Change, JoinOptions, Joined, Verify},
+    role::DEFAULT_ROLE,
     route::Route,
 };
 use crate::{
+    brought::TokenSource,
     deadline::Deadline,
     dry_run::DryRun,
     error::{Error, Result},
-    minted::Minted,
+    minted::{DEFAULT_NAMESPACE, Minted},
     namespace,
     progress::Notice,
     registry::Registry,
     session::Session,
-    token::{self, Account, AccountNames, Claim, Order, Replacement},
+    token::{self, Account, AccountNames, Claim, Grant, Order, Replacement},
 };
+
+/// A credential with less than this left is stored only on request.
+const SHORTEST_LIFE: SignedDuration = SignedDuration::from_hours(24);
 
 pub struct Registration<'a> {
     pub registry: &'a Registry,
@@ -41,6 +50,15 @@ impl Registration<'_> {
     ) -> Result<Joined> {
         self.report_address();
         let offered = match &reached.way_in {
+            WayIn::Credential(credential, _)
+                if self.options.overwrite || record.stored().is_none() =>
+            {
+                self.require_lasting(credential)?;
+                Some(
+                    self.proved(credential.clone(), id.as_deref(), &record)
+                        .await?,
+                )
+            }
             WayIn::Credential(credential, _) => Some(self.for_hub(credential.clone())),
             WayIn::Login(_) => None,
         };
@@ -54,24 +72,68 @@ impl Registration<'_> {
         };
         if !keeps_credential {
             record.identify(
-                id,
+                id.clone(),
                 reached
                     .proof
                     .as_ref()
                     .and_then(|proof| proof.version.as_ref()),
             );
         }
+        let imported = record
+            .stored()
+            .filter(|_| !keeps_credential)
+            .and_then(imported_connection);
         match (&reached.way_in, offered) {
             (WayIn::Login(session), _) if keeps_credential => {
                 self.deadline
                     .run(self.check_kept_account(&session.client, &record))
                     .await?;
             }
-            (WayIn::Login(session), _) => return self.store_minted(session, record).await,
+            (WayIn::Login(session), _) => {
+                let joined = self.store_minted(session, record, id.as_deref()).await?;
+                self.report_imported(imported, &joined).await;
+                return Ok(joined);
+            }
             (_, Some(offered)) if !keeps_credential => record.connect(&offered, self.registry)?,
             _ => {}
         }
-        self.store_given(reached.client(), record).await
+        let joined = self.store_given(reached.client(), record).await?;
+        self.report_imported(imported, &joined).await;
+        Ok(joined)
+    }
+
+    fn require_lasting(&self, credential: &Credential) -> Result<()> {
+        match credential
+            .expires()
+            .filter(|_| !self.options.allow_expiring)
+        {
+            Some(end) if end.duration_since(Timestamp::now()) < SHORTEST_LIFE => {
+                Err(Error::Expiring(end))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Argo CD's credential is not the fleet's to revoke, but its owner must hear that it is left over.
+    async fn report_imported(&self, earlier: Option<Connection>, joined: &Joined) {
+        let Some(Connection { server, credential }) = earlier else {
+            return;
+        };
+        let now = joined
+            .secret
+            .as_ref()
+            .and_then(|it| SecretView::from(it).contents().ok());
+        if now.as_ref().and_then(Contents::credential) == Some(&credential) {
+            return;
+        }
+        let is_dead = self.options.verify == Verify::Directly
+            && (self.sign_in(&server, &credential, self.patience()).await)
+                .is_err_and(|failure| failure.reason == Reason::Unauthorized);
+        if !is_dead {
+            self.report(Notice::ImportedCredentialStays(
+                TokenSource::of(&credential).as_ref(),
+            ));
+        }
     }
 
     fn report(&self, notice: Notice<'_>) {
@@ -106,6 +168,14 @@ impl Registration<'_> {
                     .client(stored.name, Some(&current.credential)),
             ),
             Verify::Directly => {
+                if current.server != self.route.for_us
+                    && let Err(failure) = self
+                        .sign_in(&current.server, &current.credential, self.patience())
+                        .await
+                    && !is_silence(&failure)
+                {
+                    return Err(Error::StoredFails(failure.detail));
+                }
                 let connection = Connection {
                     server: self.route.for_us.clone(),
                     credential: current.credential,
@@ -127,7 +197,6 @@ impl Registration<'_> {
 
     /// Success must not suggest that a kept credential has the role or namespace that was asked for.
     async fn check_kept_account(&self, member: &Client, record: &Record) -> Result<()> {
-        let grant = self.options.grant();
         let minted = record.stored().and_then(Minted::of);
         if let Some(wanted) = &self.options.account_namespace
             && minted
@@ -139,18 +208,19 @@ impl Registration<'_> {
                 |minted| Error::AccountCannotMove(minted.namespace),
             ));
         }
-        match minted {
-            Some(minted) => {
-                Account::on(member, &minted.account_ref())
-                    .require_role(grant)
-                    .await
-            }
-            None if grant.is_explicit => Err(Error::StoredLacksRole),
-            None => Ok(()),
-        }
+        let Some(role) = &self.options.cluster_role else {
+            return Ok(());
+        };
+        let account = minted.ok_or(Error::StoredLacksRole)?.account_ref();
+        Account::on(member, &account).require_role(role).await
     }
 
-    async fn store_minted(&self, session: &Session, mut record: Record) -> Result<Joined> {
+    async fn store_minted(
+        &self,
+        session: &Session,
+        mut record: Record,
+        id: Option<&str>,
+    ) -> Result<Joined> {
         let Self {
             registry,
             options,
@@ -159,7 +229,20 @@ impl Registration<'_> {
             ..
         } = *self;
         let names = deadline.run(AccountNames::of(registry)).await?;
-        let account = names.account_for(record.stored(), options.account_namespace.as_deref());
+        let earlier_namespace = record
+            .previous()
+            .and_then(Minted::of)
+            .map(|it| it.namespace);
+        let namespace = options
+            .account_namespace
+            .as_ref()
+            .or(earlier_namespace.as_ref());
+        let account = names.account_for(record.stored(), namespace.map(String::as_str));
+        // A rebuilt member has lost the namespace that its predecessor had.
+        let creates_namespace = options.create_account_namespace
+            || (record.stored().is_none()
+                && account.namespace != DEFAULT_NAMESPACE
+                && earlier_namespace.as_ref() == Some(&account.namespace));
         let current = record.stored().and_then(Minted::of);
         let borrower = record.stored().and_then(|stored| names.borrower_of(stored));
         if let Some(own) = current.as_ref().filter(|_| borrower.is_none())
@@ -167,17 +250,23 @@ impl Registration<'_> {
         {
             return Err(Error::AccountCannotMove(own.namespace.clone()));
         }
+        let role = self.required_role(&session.client, &record).await?;
+        let grant = Grant {
+            cluster_role: role.as_deref().unwrap_or(DEFAULT_ROLE),
+            is_explicit: role.is_some(),
+        };
         if options.dry_run.is_on() {
+            self.rehearse_route(&record).await?;
             let member = Account::on(&session.client, &account);
             deadline
-                .run(member.require_role_exists(options.role()))
+                .run(member.require_role_exists(grant.cluster_role))
                 .await?;
-            if !options.create_account_namespace {
+            if !creates_namespace {
                 deadline.run(member.rehearse()).await?;
             }
             self.report(Notice::WouldMint {
                 account: &account.name,
-                role: options.role(),
+                role: grant.cluster_role,
             });
             let change = record.stored().map_or(record.change(), |_| Change::Renewed);
             return Ok(Joined {
@@ -186,7 +275,7 @@ impl Registration<'_> {
                 ..record.into_joined()
             });
         }
-        if options.create_account_namespace {
+        if creates_namespace {
             let made =
                 namespace::ensure_on_member(&session.client, &account.namespace, DryRun::None);
             deadline.run(made).await?;
@@ -194,7 +283,7 @@ impl Registration<'_> {
         let order = Order {
             cluster,
             account: &account,
-            grant: Some(options.grant()),
+            grant: Some(grant),
             current: current.as_ref(),
             borrower,
             revision: record.revision(),
@@ -202,13 +291,15 @@ impl Registration<'_> {
         let (replacement, credential) =
             Replacement::mint(registry, session.clone(), order, deadline).await?;
         let store = async {
-            record.connect(&self.for_hub(credential), registry)?;
-            record.stamp(&account.name);
+            let connection = self.proved(credential, id, &record).await?;
+            record.connect(&connection, registry)?;
+            record.stamp(&account.name, replacement.role());
             self.create_namespace(Some(&session.client), &record)
                 .await?;
             record.write(registry, DryRun::None, deadline).await
         };
-        replacement.finish(store.await).await?;
+        let stored = store.await;
+        replacement.finish(stored).await?;
         Ok(record.into_joined())
     }
 
@@ -226,9 +317,6 @@ impl Registration<'_> {
             self.claim(member, minted, &record).await?;
         }
         let replaced = record.stored().and_then(Minted::of);
-        if replaced.is_some() && minted.is_none() {
-            self.report(Notice::MintedGivesWay);
-        }
         // Claiming a minted token may have used up the time, so the write gets its own.
         let deadline = if minted.is_some() {
             deadline.renewed()
@@ -311,5 +399,14 @@ impl Registration<'_> {
         if server.tls_server_name.is_some() {
             self.report(Notice::ServerNameIgnored);
         }
+    }
+}
+
+/// What an imported cluster holds, until it gets a minted token.
+fn imported_connection(stored: SecretView<'_>) -> Option<Connection> {
+    stored.annotation(annotation::IMPORTED_FROM)?;
+    match stored.contents() {
+        Ok(Contents::Direct(connection)) if Minted::of(stored).is_none() => Some(connection),
+        _ => None,
     }
 }

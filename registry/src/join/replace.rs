@@ -1,14 +1,21 @@
 //! Putting a rebuilt member under its old name, in one conditional write.
 
-use fleet_core::keys::annotation;
-use k8s_openapi::api::core::v1::Secret;
+use fleet_core::{
+    keys::{annotation, data},
+    probe::{self, Reason},
+    rules::ClusterEdit,
+    secret::SecretView,
+    text::first_few,
+    usage::UsageUnknown,
+};
+use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::ResourceExt;
 
 use super::{
     reach::Reached,
     record::Record,
     register::Registration,
-    request::{Candidate, Joined},
+    request::{Candidate, Joined, Verify},
 };
 use crate::{
     dry_run::DryRun,
@@ -17,6 +24,7 @@ use crate::{
     guard,
     minted::Minted,
     pending_rename,
+    probe::Measured,
     progress::Notice,
     registry::Registry,
 };
@@ -46,6 +54,12 @@ pub(super) async fn replace(
             options.dry_run,
         ))
         .await?;
+    if !options.force {
+        refuse_if_answering(registration, &former, id.as_deref()).await?;
+        deadline
+            .run(refuse_if_named_by_address(registration, &former))
+            .await?;
+    }
     let is_forced = deadline
         .run(needs_force(registry, &former, options.dry_run))
         .await?;
@@ -62,6 +76,93 @@ pub(super) async fn replace(
         restore_in_use_rule(registry, cluster).await;
     }
     Ok(joined)
+}
+
+/// A member that still answers was not rebuilt, so the name or the kubeconfig is probably wrong.
+/// `id` is that of its successor.
+async fn refuse_if_answering(
+    registration: &Registration<'_>,
+    former: &Secret,
+    id: Option<&str>,
+) -> Result<()> {
+    let Registration {
+        registry,
+        options,
+        route,
+        ..
+    } = *registration;
+    let address = SecretView::from(former).endpoint().ok();
+    // At the kubeconfig's address it is the successor that has just answered.
+    let Some(address) = address.filter(|address| *address != route.for_us.endpoint) else {
+        return Ok(());
+    };
+    let (cluster, mut measured) = (former.clone().into(), Measured::default());
+    let via_gateway = options.verify == Verify::ViaGateway;
+    let attempt = crate::probe::probe(registry, &cluster, via_gateway, &mut measured);
+    let answers = match probe::within(registration.patience(), attempt).await {
+        Ok(proof) => proof.id.is_none() || proof.id.as_deref() != id,
+        // The server has passed for the former member, and only the credential has died. A
+        // successor may have inherited the CA along with the address.
+        Err(failure) => {
+            matches!(
+                failure.reason,
+                Reason::Unauthorized | Reason::Anonymous | Reason::Forbidden
+            ) && address != route.for_hub.endpoint
+        }
+    };
+    if answers {
+        return Err(Error::FormerMemberAnswers(address.to_string()));
+    }
+    Ok(())
+}
+
+/// Users that go by the cluster's name follow it to the new address. The others are left without a cluster.
+async fn refuse_if_named_by_address(
+    registration: &Registration<'_>,
+    former: &Secret,
+) -> Result<()> {
+    let Registration {
+        registry,
+        options,
+        route,
+        ..
+    } = *registration;
+    let mut moved = former.clone();
+    let address = ByteString(route.for_hub.endpoint.to_string().into_bytes());
+    moved
+        .data
+        .get_or_insert_default()
+        .insert(data::ENDPOINT.into(), address);
+    let edit = ClusterEdit {
+        before: former.into(),
+        after: (&moved).into(),
+    };
+    let integrations = &registry.settings.integrations;
+    if !edit.reaches_copies(integrations) {
+        return Ok(());
+    }
+    let harm = async {
+        let (usage, sets) = (registry.usage().await?, registry.application_sets().await?);
+        Ok::<_, UsageUnknown>(edit.consequences(integrations, usage, sets)?.harm)
+    };
+    let why = match harm.await {
+        Ok(harm) if harm.lost.is_empty() && harm.deleted.is_empty() => return Ok(()),
+        Ok(harm) => {
+            let users = [harm.lost, harm.deleted].concat();
+            format!("the old one is named by {}", first_few(&users, 5))
+        }
+        // The webhook knows the users that this user may not list.
+        Err(_)
+            if options.dry_run != DryRun::Client && guard::webhook_enforces(registry).await? =>
+        {
+            match registry.replace(&moved, DryRun::Server).await {
+                Err(error) if error.has_code(403) => format!("the hub objects ({error})"),
+                rehearsed => return rehearsed.map(drop),
+            }
+        }
+        Err(unknown) => format!("an Application may name the old one ({unknown})"),
+    };
+    Err(Error::AddressInUse(why))
 }
 
 /// Whether the webhook would refuse to let the cluster go, so that only the verb lets it be replaced.

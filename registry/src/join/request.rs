@@ -6,7 +6,7 @@ use fleet_core::{ClusterName, labels::Labels, login::Access};
 use k8s_openapi::api::core::v1::Secret;
 
 use super::{route::RouteOverrides, turn::Turn};
-use crate::{deadline::Deadline, dry_run::DryRun, token::Grant};
+use crate::{deadline::Deadline, dry_run::DryRun};
 
 /// A cluster that is to join.
 pub struct Candidate {
@@ -18,6 +18,8 @@ pub struct Candidate {
     pub is_backup: bool,
     /// The id in that backup.
     pub saved_id: Option<String>,
+    /// The annotations in that backup.
+    pub saved_annotations: Labels,
     /// Decides which candidate joins when several of a batch are the same member. Without turns,
     /// the first to sign in does.
     pub turn: Option<Turn>,
@@ -33,6 +35,7 @@ impl Candidate {
             access,
             is_backup: false,
             saved_id: None,
+            saved_annotations: Labels::new(),
             turn: None,
         }
     }
@@ -65,9 +68,15 @@ pub struct JoinOptions {
     pub overwrite: bool,
     /// Whether a member may take the name, labels and alias of another cluster, in use or not.
     pub replace: bool,
+    /// Whether it may do so while that cluster still answers, or is named by its address.
+    pub force: bool,
+    /// Whether a credential that ends within a day may be stored.
+    pub allow_expiring: bool,
+    /// Whether a credential may go to a plain http address.
+    pub allow_http: bool,
     pub verify: Verify,
     pub mint: Mint,
-    /// The role of a minted token; `cluster-admin` if none is named.
+    /// The role of a minted token; else that of the stored one, or `cluster-admin`.
     pub cluster_role: Option<String>,
     /// The member's namespace for a minted token; else that of the stored one, or `kube-system`.
     pub account_namespace: Option<String>,
@@ -82,29 +91,21 @@ pub enum Verify {
     #[default]
     Directly,
     ViaGateway,
+    /// The stored address is not tried. To mint or to replace, the kubeconfig's still is.
     Skip,
 }
 
 /// When the login is used only to make a ServiceAccount token, which is stored in its place.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mint {
-    #[default]
+    /// The login's own credential is stored, even in place of a minted token.
     Never,
+    /// To renew a cluster that has a minted token.
+    #[default]
+    IfMinted,
+    /// Then, and for a login that cannot be stored.
     IfUnstorable,
     Always,
-}
-
-impl JoinOptions {
-    pub fn role(&self) -> &str {
-        self.cluster_role.as_deref().unwrap_or("cluster-admin")
-    }
-
-    pub(super) fn grant(&self) -> Grant<'_> {
-        Grant {
-            cluster_role: self.role(),
-            is_explicit: self.cluster_role.is_some(),
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -41,7 +41,7 @@ const BRIEF_TOKEN_SECONDS: i64 = 600;
 #[derive(Clone, Copy)]
 pub struct Grant<'a> {
     pub cluster_role: &'a str,
-    /// An existing binding to another role is an error only if the user named this one.
+    /// An existing binding to another role is an error only if this one was named or is inherited.
     pub is_explicit: bool,
 }
 
@@ -134,20 +134,23 @@ impl Account {
         object(json!({"metadata": metadata, "automountServiceAccountToken": false}))
     }
 
-    /// Makes the binding unless it is there.
-    pub async fn bind(&self, grant: Grant<'_>) -> Result<()> {
+    /// Makes the binding unless it is there. Gives its role, if the user may read that.
+    pub async fn bind(&self, grant: Grant<'_>) -> Result<Option<String>> {
         let binding = object(json!({
             "metadata": {"name": self.name, "labels": self.labels()},
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": grant.cluster_role},
             "subjects": [{"kind": "ServiceAccount", "namespace": self.namespace, "name": self.name}],
         }))?;
-        if optional(self.bindings.get_metadata(&self.name).await)?.is_some() {
-            return self.require_role(grant).await;
+        if let Some(existing) = optional(self.bindings.get(&self.name).await)? {
+            return self.accept(existing.role_ref.name, grant).map(Some);
         }
         match self.bindings.create(&FOR_REAL.post(), &binding).await {
-            Err(error) if has_code(&error, 409) => self.require_role(grant).await,
+            Err(error) if has_code(&error, 409) => match self.role().await {
+                Err(_) if !grant.is_explicit => Ok(None),
+                role => self.accept(role?, grant).map(Some),
+            },
             created => created
-                .map(drop)
+                .map(|binding| Some(binding.role_ref.name))
                 .context("cannot create the ClusterRoleBinding"),
         }
     }
@@ -159,15 +162,22 @@ impl Account {
         Ok(binding.ok_or_else(|| self.removed())?.role_ref.name)
     }
 
+    /// Fails unless the account is bound to `cluster_role`.
+    pub async fn require_role(&self, cluster_role: &str) -> Result<()> {
+        let grant = Grant {
+            cluster_role,
+            is_explicit: true,
+        };
+        self.accept(self.role().await?, grant).map(drop)
+    }
+
     /// A binding's role cannot be changed, and a wider one must not pass for the one asked for.
-    pub async fn require_role(&self, grant: Grant<'_>) -> Result<()> {
-        if !grant.is_explicit {
-            return Ok(());
+    fn accept(&self, role: String, grant: Grant<'_>) -> Result<String> {
+        if grant.is_explicit && role != grant.cluster_role {
+            let account = self.name.clone();
+            return Err(Error::BoundToOtherRole { account, role });
         }
-        let (account, role) = (self.name.clone(), self.role().await?);
-        (role == grant.cluster_role)
-            .then_some(())
-            .ok_or(Error::BoundToOtherRole { account, role })
+        Ok(role)
     }
 
     /// RBAC binds a misspelt role without complaint, and the token then proves healthy with no rights.
@@ -326,6 +336,14 @@ impl Account {
             .context("cannot delete the ClusterRoleBinding")?;
         Ok(())
     }
+}
+
+/// Whether some hub has made an account on this cluster, as far as the user may see.
+pub async fn has_accounts(cluster: &Client) -> kube::Result<bool> {
+    let one = ListParams::default().labels(record::ACCOUNT).limit(1);
+    let bindings = Api::<ClusterRoleBinding>::all(cluster.clone());
+    let first = optional(bindings.list_metadata(&one).await)?;
+    Ok(first.is_some_and(|list| !list.items.is_empty()))
 }
 
 fn object<T: DeserializeOwned>(manifest: Value) -> kube::Result<T> {

@@ -85,8 +85,11 @@ impl AccountNames {
         name(self.by_id.as_ref().unwrap_or(&self.by_address), namespace)
     }
 
-    /// Records on the Secret that this registry made the account, and the token just now.
-    pub fn stamp(secret: &mut Secret, account: &str) {
+    /// Records on the Secret that this registry made the account, and the token just now. A `role`
+    /// that is not known leaves the recorded one.
+    pub fn stamp(secret: &mut Secret, account: &str, role: Option<&str>) {
+        let role = role.map(|role| (annotation::ROLE.to_owned(), role.to_owned()));
+        secret.annotations_mut().extend(role);
         secret.annotations_mut().extend([
             (annotation::ACCOUNT.to_owned(), account.to_owned()),
             (

@@ -53,6 +53,8 @@ pub struct Replacement<'a> {
     deadline: Deadline,
     /// The account as the grant found or made it.
     granted: Option<Ensured>,
+    /// The role of the account's binding, if that could be read.
+    role: Option<String>,
     token: Option<TokenRecord>,
 }
 
@@ -70,6 +72,7 @@ impl<'a> Replacement<'a> {
             session,
             deadline,
             granted: None,
+            role: None,
             token: None,
         };
         let mut attempts = 1;
@@ -84,6 +87,11 @@ impl<'a> Replacement<'a> {
                 Err(cause) => return Err(this.undo(cause).await),
             }
         }
+    }
+
+    /// The ClusterRole that the new token has, if the member has said so.
+    pub fn role(&self) -> Option<&str> {
+        self.role.as_deref()
     }
 
     /// Call with the outcome of storing the token on the hub.
@@ -137,10 +145,12 @@ impl<'a> Replacement<'a> {
                 .metadata
                 .uid
                 .clone();
-            account.bind(grant).await?;
+            self.role = account.bind(grant).await?;
             self.require_revision().await?;
             uid
         } else {
+            // A role that may not read its own binding can still be rotated.
+            self.role = account.role().await.ok();
             match found(account.metadata().await) {
                 Ok(found) => found.and_then(|account| account.uid),
                 // A role that manages Secrets is enough.

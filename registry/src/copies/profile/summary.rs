@@ -26,6 +26,8 @@ pub struct Summary {
     /// The last verdict, however old.
     pub health: Option<String>,
     pub token_created: Option<Timestamp>,
+    /// The ClusterRole of a minted token.
+    pub role: Option<String>,
     pub protected: bool,
 }
 
@@ -44,6 +46,7 @@ impl From<Member> for Summary {
             member,
             health: None,
             token_created: None,
+            role: None,
             protected: false,
         }
     }
@@ -55,6 +58,7 @@ impl From<&Cluster> for Summary {
             member: cluster.member(),
             health: health::recorded(cluster).map(str::to_owned),
             token_created: cluster.token_created(),
+            role: cluster.role().map(str::to_owned),
             protected: cluster.protection().is_some(),
         }
     }
@@ -71,6 +75,7 @@ impl Summary {
             member,
             health,
             token_created,
+            role,
             protected,
         } = self;
         let time = |time: Option<Timestamp>| time.map(|time| time.to_string());
@@ -82,6 +87,7 @@ impl Summary {
             ("id", member.id),
             ("credential-expires", time(member.credential_expires)),
             ("token-created", time(token_created)),
+            ("role", role),
             ("created", time(member.created)),
             ("problem", member.problem),
         ];
@@ -130,6 +136,7 @@ impl Summary {
             member,
             health: judged.map(|condition| condition.reason.clone()),
             token_created: time("token-created"),
+            role: field("role"),
             protected: field("protected").is_some(),
         })
     }
