@@ -11,6 +11,7 @@ mod kubeconfigs;
 mod metrics;
 mod profiles;
 mod queue;
+mod recording;
 mod report;
 mod secrets;
 mod write;

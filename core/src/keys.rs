@@ -71,6 +71,8 @@ pub mod annotation {
     pub const TRIAL_FOR: &str = "kubectl-fleet.dev/trial-for";
     /// `NAME/UID` of the Secret that a rename copied. While that one exists, the rename is half done.
     pub const RENAMED_FROM: &str = "kubectl-fleet.dev/renamed-from";
+    /// The UID of the cluster's Secret before its first rename. Its copies know it by that.
+    pub const FIRST_UID: &str = "kubectl-fleet.dev/first-uid";
     /// `NAME/UID` of the Secret that a rename is filling with this one's contents.
     pub const RENAMING_TO: &str = "kubectl-fleet.dev/renaming-to";
     /// Written only to change an object's version, so that a rival's conditional write fails.
@@ -79,7 +81,7 @@ pub mod annotation {
     pub const LEAVE: &str = "kubectl-fleet.dev/leave";
     /// JSON: what an imported cluster was to the Argo CD of each namespace.
     pub const IMPORTED_FROM: &str = "kubectl-fleet.dev/imported-from";
-    /// JSON: the limits that were set on the cluster's copy for the Argo CD of each namespace.
+    /// JSON: where the cluster has copies and the limits that were set on each, by kind and namespace.
     pub const COPY_LIMITS: &str = "kubectl-fleet.dev/copy-limits";
     /// `Healthy`, or why the `health` controller's probe fails.
     pub const HEALTH: &str = "kubectl-fleet.dev/health";

@@ -111,6 +111,11 @@ impl Cluster {
         self.annotation(annotation::CLUSTER_ID)
     }
 
+    /// Tells it from any other cluster, and stays the same through a rename.
+    pub(crate) fn first_uid(&self) -> Option<&str> {
+        (self.annotation(annotation::FIRST_UID)).or(self.metadata().uid.as_deref())
+    }
+
     /// When its token was minted, if it has such a token and that was recorded.
     pub fn token_created(&self) -> Option<Timestamp> {
         let created = self.annotation(annotation::TOKEN_CREATED)?.parse().ok()?;

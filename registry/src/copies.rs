@@ -7,12 +7,15 @@
 
 pub(crate) mod argocd;
 mod flux;
+mod limits;
 mod listings;
 pub(crate) mod marks;
 mod obstacle;
 pub(crate) mod origin;
 pub mod profile;
+mod record;
 mod render;
+pub mod strays;
 mod survey;
 mod target;
 #[cfg(test)]
@@ -20,11 +23,13 @@ mod tests;
 
 pub use self::{
     argocd::Unreadable,
-    marks::cluster_of,
+    limits::Limits,
+    marks::{cluster_of, is_importing},
     obstacle::Obstacle,
-    origin::is_imported,
+    origin::{holds_argocds_token, is_imported, is_made_from},
+    record::CopyRecords,
     render::Format,
     survey::{Lag, State, Status, Survey},
-    target::{Clusters, Found, Step, Target},
+    target::{Clusters, Found, Step, Target, data_alone},
 };
 pub(crate) use self::{render::Rendering, survey::Holder};

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use fleet_core::login::Access;
+use fleet_core::{keys::annotation::IMPORTED_FROM, login::Access};
 use kube::ResourceExt;
 
 use crate::{
     cluster::Cluster,
-    copies::origin,
+    copies::{origin, strays},
     dry_run::DryRun,
     error::{Error, Result},
     guard,
@@ -100,6 +100,11 @@ async fn run(
                     if by_labels && now.labels() != cluster.labels() {
                         return Err(Error::Relabelled);
                     }
+                    // Who uses it was read before an import brought Argo CD's Applications.
+                    let imports = |it: &Cluster| it.annotation(IMPORTED_FROM).map(str::to_owned);
+                    if !options.force && imports(&now) != imports(&cluster) {
+                        return Err(Error::Conflict);
+                    }
                     cluster = now;
                 }
                 Err(error) => return Err(error),
@@ -135,6 +140,7 @@ async fn delete(
             let is_minted = cluster.secret().and_then(Minted::of).is_some();
             let revokes = is_minted && !options.keeps_credential;
             origin::require_followed(registry, cluster, revokes).await?;
+            strays::require_unused(registry, cluster, revokes).await?;
         }
         guard::refuse_if_in_use(registry, cluster.name(), dry_run).await?;
     }

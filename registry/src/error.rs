@@ -137,6 +137,13 @@ pub enum Error {
         "the copy {0} holds it, and no publish entry keeps that in step; add the entry, or take the copy-of label off the copy"
     )]
     CopyAbandoned(String),
+    #[error(
+        "it has a copy for {kind} in {namespace} that no publish entry keeps in step, and this account may not look whether that still needs its token; add the entry again, or delete the copy and have someone who may list Secrets there run `kubectl fleet rotate` or `detach`"
+    )]
+    CopyUnseen {
+        kind: fleet_core::integrations::CopyKind,
+        namespace: String,
+    },
     #[error("a copy may hold it, and {0}")]
     CopiesUnknown(String),
     #[error(

@@ -26,8 +26,12 @@ pub const HEALTHY: &str = "Healthy";
 /// What is shown in place of a verdict that no controller keeps up to date.
 pub const UNKNOWN: &str = "Unknown";
 
-/// What [`record`] writes.
-const OBSERVED: [&str; 2] = [annotation::HEALTH, annotation::VERSION];
+/// What [`record`] writes, and what the `publish` controller records of the copies.
+const OBSERVED: [&str; 3] = [
+    annotation::HEALTH,
+    annotation::VERSION,
+    annotation::COPY_LIMITS,
+];
 
 /// False for a cluster that is on its way out, or that only the cluster gateway can use.
 pub fn is_probed(cluster: &Cluster) -> bool {
@@ -76,7 +80,7 @@ pub async fn record(
     registry.deadline().run(write).await
 }
 
-/// If an operation that read `before` has lost to a new verdict, the Secret as it is now. The
+/// If an operation that read `before` has lost to a new observation, the Secret as it is now. The
 /// operation has undone its work, so it can start over as a user would.
 pub(crate) async fn overtook<T>(
     registry: &Registry,

@@ -1,12 +1,13 @@
-//! Taking Argo CD's clusters into the fleet, in three writes:
+//! Taking Argo CD's clusters into the fleet, in four writes:
 //!
 //! 1. join the cluster with Argo CD's credential, unless the fleet has its server already;
-//! 2. record on it what it is to Argo CD;
-//! 3. label Argo CD's Secret as its copy.
+//! 2. label Argo CD's Secret as its copy, and mark it as being imported;
+//! 3. record on the cluster what it is to Argo CD, on condition that the cluster is unchanged;
+//! 4. take the mark off.
 //!
-//! The label comes last, since a copy without a cluster is removed. A run that was cut off is
-//! finished by the next. Nothing that Argo CD goes by changes, here or when the controller follows,
-//! except a credential that the member refuses.
+//! A copy without a cluster is deleted, but one with the mark is given back to Argo CD. A run that
+//! was cut off is finished by the next. Nothing that Argo CD goes by changes, here or when the
+//! controller follows, except a credential that the member refuses.
 
 mod adopter;
 mod argo_secret;
@@ -232,8 +233,10 @@ impl<'a> Importer<'a> {
         } else if has_argocds_config && self.is_refused(secret).await {
             self.adopter.adopt(secret, &name, Keep::Fleets).await?;
             Ok(Imported::Superseded(name))
-        } else if origin::is_imported(secret) && Origin::naming(cluster, secret).is_none() {
-            // The cluster has been detached and joined again.
+        } else if marks::is_importing(secret)
+            || origin::is_imported(secret) && Origin::naming(cluster, secret).is_none()
+        {
+            // An import was cut off, or the cluster has been detached and joined again.
             self.adopter.adopt(secret, &name, Keep::AsBefore).await?;
             Ok(Imported::Adopted(name))
         } else {

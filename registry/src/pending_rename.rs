@@ -128,6 +128,9 @@ pub(crate) fn copy_of(source: &Secret, name: &ClusterName, over: &ObjectMeta) ->
         annotation::RENAMED_FROM.to_owned(),
         api::reference(&source.metadata),
     );
+    if let Some(uid) = source.uid() {
+        (annotations.entry(annotation::FIRST_UID.to_owned())).or_insert(uid);
+    }
     let metadata = ObjectMeta {
         name: Some(name.to_string()),
         uid: over.uid.clone(),

@@ -27,8 +27,8 @@ use tokio::sync::OnceCell;
 use crate::{
     api::{self, if_unchanged, optional},
     cluster::{Cluster, Engine},
-    copies::Survey,
     copies::profile::Summary,
+    copies::{Survey, strays},
     deadline::Deadline,
     dry_run::DryRun,
     error::{Context, Error, Result},
@@ -70,6 +70,7 @@ pub struct Registry {
     application_sets: OnceCell<Result<Vec<ApplicationSet>, UsageUnknown>>,
     snapshots: SingleFlight<Option<Arc<Snapshot>>>,
     copies: SingleFlight<Arc<Survey>>,
+    strays: OnceCell<Vec<Secret>>,
 }
 
 /// What became of a conditional delete.
@@ -96,6 +97,7 @@ impl Registry {
             application_sets: OnceCell::new(),
             snapshots: SingleFlight::default(),
             copies: SingleFlight::default(),
+            strays: OnceCell::new(),
         }
     }
 
@@ -280,6 +282,11 @@ impl Registry {
             survey.map(Arc::new).context("cannot list the copies")
         };
         self.copies.fresh(read).await
+    }
+
+    /// The copies outside the namespaces that are published to, if the user may list them.
+    pub(crate) async fn strays(&self) -> Result<&[Secret]> {
+        Ok(self.strays.get_or_try_init(|| strays::list(self)).await?)
     }
 
     /// Whether the user may change and delete Secrets, as reserving a name requires.

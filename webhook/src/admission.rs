@@ -5,6 +5,7 @@
 //! Guard`, and an arm in [`Admission::answer`].
 
 mod collateral;
+mod copy_limits;
 mod crd;
 mod denial;
 mod edit;

@@ -78,6 +78,11 @@ impl Reporter {
         }))
     }
 
+    /// The reason of the problem that `cluster` has.
+    pub fn reason(&self, cluster: &str) -> Option<&'static str> {
+        Some(self.problems.get(cluster)?.reason)
+    }
+
     /// The clusters that have a problem.
     pub fn clusters(&self) -> impl Iterator<Item = &str> {
         self.problems.keys().map(String::as_str)

@@ -11,7 +11,7 @@ use fleet_core::keys::label::COPY_OF;
 use fleet_core::watch::Event;
 use fleet_registry::Cluster;
 use fleet_registry::copies::{
-    Clusters, Format, Found, Obstacle, Step, Target, cluster_of, is_imported,
+    Clusters, Format, Found, Obstacle, Step, Target, cluster_of, data_alone, is_imported,
 };
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
@@ -24,6 +24,7 @@ use tracing::Instrument;
 
 use super::fleet::{Fleet, Seen};
 use super::queue::Queue;
+use super::recording::Recording;
 use super::report::{Problem, Reporter};
 use super::write::{Verb, Write, Written};
 use crate::hub::reference;
@@ -31,6 +32,8 @@ use crate::runtime::{Change, describe};
 
 /// An import stores a cluster first, and adopts Argo CD's Secret a moment later.
 const TIME_TO_ADOPT: SignedDuration = SignedDuration::from_secs(3);
+
+const NOT_WRITTEN: &str = "NotWritten";
 
 struct Publisher {
     fleet: Arc<Fleet>,
@@ -52,6 +55,13 @@ enum Ended {
         verb: Verb,
         outcome: Result<Written>,
     },
+    Recording {
+        cluster: String,
+        about: Box<ObjectReference>,
+        /// It was for the cluster's new name, so no watch brings this name up again.
+        is_for_another: bool,
+        outcome: Result<Written>,
+    },
     Event {
         cluster: String,
         is_done: bool,
@@ -61,6 +71,7 @@ enum Ended {
 /// What comes of a look at one cluster.
 enum Planned {
     Write(Write, ObjectReference),
+    Record(Recording, ObjectReference),
     Rest(Option<Problem>),
     /// It is too early to tell whether anything is wrong.
     Later,
@@ -123,7 +134,8 @@ impl Publisher {
     fn observe(&mut self, event: Event<Found>) {
         let (secret, found) = match event {
             Event::Reset(found) => {
-                self.target = Some(Target::new(self.format, (*self.entry).clone(), found));
+                let new = || Target::new(self.format, (*self.entry).clone(), []);
+                self.target.get_or_insert_with(new).reset(found);
                 return self.add_all();
             }
             Event::Apply(found) => (found.name.clone(), Some(found)),
@@ -154,9 +166,17 @@ impl Publisher {
         }
         let planned = {
             let state = self.fleet.state();
-            match (state.clusters(), &self.target) {
+            match (state.clusters(), &mut self.target) {
                 (Some(clusters), Some(target)) => {
-                    plan(clusters, target, &cluster, state.forced_until(&cluster))
+                    target.prune(clusters);
+                    let planned = plan(clusters, target, &cluster, state.forced_until(&cluster));
+                    // The copy comes first, but one that cannot be written must not starve the record.
+                    let has_failed = self.reporter.reason(&cluster) == Some(NOT_WRITTEN);
+                    match planned {
+                        Planned::Write(..) if !has_failed => planned,
+                        Planned::Record(..) => planned,
+                        _ => plan_record(clusters, target, &cluster).unwrap_or(planned),
+                    }
                 }
                 // A watch has yet to list. When it has, every name is queued again.
                 _ => Planned::Rest(None),
@@ -164,6 +184,7 @@ impl Publisher {
         };
         let (write, about) = match planned {
             Planned::Write(write, about) => (write, about),
+            Planned::Record(recording, about) => return self.record(cluster, recording, about),
             Planned::Rest(problem) => return self.report(cluster, problem, true),
             Planned::Later => return self.queue.finish(cluster, false),
         };
@@ -186,6 +207,19 @@ impl Publisher {
         self.tasks.spawn(send.in_current_span());
     }
 
+    fn record(&mut self, cluster: String, recording: Recording, about: ObjectReference) {
+        let hub = self.fleet.context.client.clone();
+        let send = async move {
+            Ended::Recording {
+                outcome: recording.send(&hub).await,
+                is_for_another: recording.cluster != cluster,
+                cluster,
+                about: about.into(),
+            }
+        };
+        self.tasks.spawn(send.in_current_span());
+    }
+
     fn tell_profiles(&self, cluster: &str) {
         let mut state = self.fleet.state();
         let (Some(clusters), Some(target)) = (state.clusters(), &self.target) else {
@@ -201,6 +235,18 @@ impl Publisher {
     fn end(&mut self, ended: Ended) {
         let (cluster, secret, about, verb, outcome) = match ended {
             Ended::Event { cluster, is_done } => return self.queue.finish(cluster, is_done),
+            Ended::Recording {
+                cluster,
+                about,
+                is_for_another,
+                outcome,
+            } => {
+                return match outcome {
+                    Ok(Written::Done) => self.report(cluster, None, !is_for_another),
+                    Ok(Written::Stale) => self.queue.finish(cluster, false),
+                    Err(error) => self.fail(cluster, "NotRecorded", &error, *about),
+                };
+            }
             Ended::Write {
                 cluster,
                 secret,
@@ -222,13 +268,24 @@ impl Publisher {
         let Err(error) = outcome else {
             return self.queue.finish(cluster, false);
         };
+        let reason = match verb {
+            Verb::Delete => "NotRemoved",
+            Verb::Create | Verb::Update => NOT_WRITTEN,
+        };
+        self.fail(cluster, reason, &error, *about);
+    }
+
+    fn fail(
+        &mut self,
+        cluster: String,
+        reason: &'static str,
+        error: &anyhow::Error,
+        about: ObjectReference,
+    ) {
         let problem = Problem {
-            reason: match verb {
-                Verb::Delete => "NotRemoved",
-                Verb::Create | Verb::Update => "NotWritten",
-            },
+            reason,
             note: format!("{}; will retry", describe(error.as_ref())),
-            about: Some(*about),
+            about: Some(about),
             waits_for: None,
         };
         self.report(cluster, Some(problem), false);
@@ -249,7 +306,7 @@ impl Publisher {
 
 fn plan(clusters: &Clusters, target: &Target, name: &str, forced_until: Option<&str>) -> Planned {
     let cluster = clusters.by_name.get(name).map(reference);
-    let (verb, copy) = match target.plan(clusters, name) {
+    let (verb, copy, fallback) = match target.plan(clusters, name) {
         Step::Nothing | Step::InStep(_) => return Planned::Rest(None),
         Step::Delete(copy) if copy.metadata.deletion_timestamp.is_some() => {
             return Planned::Rest(None);
@@ -282,9 +339,17 @@ fn plan(clusters: &Clusters, target: &Target, name: &str, forced_until: Option<&
                 waits_for: None,
             }));
         }
-        Step::Create(wanted) => (Verb::Create, wanted),
-        Step::Update { wanted, .. } => (Verb::Update, wanted),
-        Step::Delete(copy) => (Verb::Delete, Box::new(copy.clone())),
+        Step::Create(wanted) => (Verb::Create, wanted, None),
+        Step::Update { copy, wanted } => {
+            let fallback = data_alone(copy, &wanted);
+            (Verb::Update, wanted, fallback)
+        }
+        Step::Delete(copy) => match target.record_before_delete(clusters, copy) {
+            Some((owner, records)) => {
+                return Planned::Record(Recording::new(owner, &records), reference(owner));
+            }
+            None => (Verb::Delete, Box::new(copy.clone()), None),
+        },
     };
     let new_name = cluster_of(&copy).filter(|&other| other != name);
     let names = [name].into_iter().chain(new_name);
@@ -293,10 +358,17 @@ fn plan(clusters: &Clusters, target: &Target, name: &str, forced_until: Option<&
     let write = Write {
         verb,
         copy,
+        fallback,
         grounds,
         forced_until: forced_until.map(str::to_owned),
     };
     Planned::Write(write, about)
+}
+
+fn plan_record(clusters: &Clusters, target: &Target, name: &str) -> Option<Planned> {
+    let cluster = clusters.by_name.get(name)?;
+    let recording = Recording::new(cluster, &target.record(clusters, cluster)?);
+    Some(Planned::Record(recording, reference(cluster)))
 }
 
 fn is_new(cluster: &Cluster) -> bool {

@@ -19,7 +19,7 @@ use super::fleet::{Fleet, Seen};
 use crate::runtime::post_params;
 
 /// Longer than the webhook may take over a delete.
-const TIMEOUT: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verb {
@@ -32,6 +32,8 @@ pub struct Write {
     pub verb: Verb,
     /// As it is to be stored, or as it is to be deleted.
     pub copy: Box<Secret>,
+    /// What is stored in its place if an update is refused.
+    pub fallback: Option<Box<Secret>>,
     /// The cluster, and after a rename its new name too.
     pub grounds: Vec<Seen>,
     /// The force annotation that the cluster was detached with. A delete first puts it on the copy.
@@ -81,7 +83,13 @@ impl Write {
         };
         match sent {
             Ok(true) => Ok(Written::Done),
-            Err(error) if !has_code(&error, 409) => Err(error.into()),
+            Err(error) if !has_code(&error, 409) => {
+                if let Some(fallback) = &self.fallback {
+                    // The first failure is the one to report, and the retry comes here again.
+                    let _ = secrets.replace(&name, &post_params(), fallback).await;
+                }
+                Err(error.into())
+            }
             _ => Ok(Written::Stale),
         }
     }

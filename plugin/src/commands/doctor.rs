@@ -6,6 +6,7 @@ mod hub_checks;
 mod integration_checks;
 mod registry_checks;
 mod report;
+mod revocation_checks;
 mod usage_checks;
 mod webhook_checks;
 
@@ -109,9 +110,10 @@ async fn examine(hub: &Registry) -> Result<Report> {
         let is_cluster = |one: &&Cluster| one.secret().is_none_or(|secret| secret.is_cluster());
         let clusters = objects.iter().filter(is_cluster).map(Cluster::name);
         usage_checks::users(hub, &sources, &clusters.collect(), &mut report).await?;
-        copy_checks::all(hub, &mut report).await?;
+        copy_checks::all(hub, &objects, &mut report).await?;
     }
     health_checks::members(hub, &objects, &mut report).await?;
+    revocation_checks::all(hub, &objects, &mut report).await;
     hub_checks::gitops_clusters(hub, &mut report).await?;
 
     if hub.settings.gateway.is_some() || sources.contains(usage_checks::APPLICATIONS) {

@@ -23,7 +23,11 @@ pub const CARRIED: &str = "kubectl-fleet.dev/carried-labels";
 /// changes, the Secret's `config` is Argo CD's own.
 pub const ADOPTED_AT: &str = "kubectl-fleet.dev/adopted-at";
 
-/// On any other copy: the UID of the cluster's Secret, which tells it from a later one of that name.
+/// On an imported Secret until the import knows that no detach has overtaken it. Without its
+/// cluster, such a Secret goes back to Argo CD and is never deleted.
+pub const IMPORTING: &str = "kubectl-fleet.dev/importing";
+
+/// On any other copy: its cluster's first UID, which tells that from a later one of that name.
 const SOURCE: &str = "kubectl-fleet.dev/source-uid";
 
 /// The name of the cluster that `secret` is a copy of.
@@ -79,21 +83,29 @@ pub fn carry_leave(copy: &mut Secret, cluster: &Cluster) {
 }
 
 pub fn record_source(copy: &mut Secret, cluster: &Cluster) {
-    if let Some(uid) = &cluster.metadata().uid {
-        copy.annotations_mut().insert(SOURCE.into(), uid.clone());
+    if let Some(uid) = cluster.first_uid() {
+        copy.annotations_mut().insert(SOURCE.into(), uid.into());
     }
+}
+
+pub fn source_of(copy: &Secret) -> Option<&str> {
+    SecretView::from(copy).annotation(SOURCE)
 }
 
 /// Whether `copy` was last written for an earlier cluster of that name.
 pub fn has_other_source(copy: &Secret, cluster: &Cluster) -> bool {
-    let recorded = copy.annotations().get(SOURCE);
-    recorded.is_some() && recorded != cluster.metadata().uid.as_ref()
+    source_of(copy).is_some_and(|uid| Some(uid) != cluster.first_uid())
+}
+
+/// Whether the import of `copy` is under way, or was cut off.
+pub fn is_importing(copy: &Secret) -> bool {
+    copy.annotations().contains_key(IMPORTING)
 }
 
 /// Makes an imported Secret Argo CD's own again.
 pub fn disown(copy: &mut Secret) {
     copy.labels_mut().remove(label::COPY_OF);
-    for key in [REGISTRY, CARRIED, ADOPTED_AT] {
+    for key in [REGISTRY, CARRIED, ADOPTED_AT, IMPORTING] {
         copy.annotations_mut().remove(key);
     }
 }

@@ -57,6 +57,10 @@ pub enum Obstacle {
         "Secret {secret} is labelled as its copy, but was imported for another server; remove its label kubectl-fleet.dev/copy-of, and import it again if the fleet should have it"
     )]
     OtherMember { secret: String },
+    #[error(
+        "its annotation kubectl-fleet.dev/copy-limits is damaged, so its copies and their limits are unknown; correct or remove that"
+    )]
+    DamagedRecord,
 }
 
 impl Obstacle {
@@ -66,7 +70,7 @@ impl Obstacle {
             Self::NoCredential => "NoCredential",
             Self::Dynamic => "DynamicCredential",
             Self::UnverifiedTls => "UnverifiedTLS",
-            Self::Invalid(_) => "Invalid",
+            Self::Invalid(_) | Self::DamagedRecord => "Invalid",
             Self::LongName => "NameTooLong",
             Self::NameTaken { .. } | Self::OtherRegistry { .. } => "NameTaken",
             Self::ArgoCdsHub | Self::KnownToArgoCd { .. } => "KnownToArgoCD",

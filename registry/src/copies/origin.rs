@@ -1,11 +1,12 @@
 //! What an imported cluster was to Argo CD, kept on the cluster's own Secret.
 //!
-//! By it a copy that was deleted comes back as the same cluster, with the same limits, and a copy
+//! By it a copy that was deleted comes back as the same cluster, and a copy
 //! follows its cluster through a rename.
 
 use std::collections::BTreeMap;
 
 use fleet_core::{
+    Credential,
     client::has_code,
     keys::{
         FLUX_COPY_PREFIX,
@@ -18,35 +19,40 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     argocd::{self, NAME, SERVER},
-    marks::{ADOPTED_AT, cluster_of},
+    limits::Limits,
+    marks::{ADOPTED_AT, cluster_of, source_of},
 };
 use crate::{
     api::optional,
     cluster::Cluster,
     error::{Error, Result},
+    minted::Minted,
     registry::Registry,
 };
 
-/// All of Argo CD's keys but the one with the credential.
-const KEYS: [&str; 6] = [
-    NAME,
-    SERVER,
-    "project",
-    "namespaces",
-    "clusterResources",
-    "shard",
-];
+/// What Argo CD knows a cluster by.
+const KEYS: [&str; 2] = [NAME, SERVER];
 
 #[derive(Deserialize, Serialize)]
 pub struct Origin {
     /// The name of Argo CD's Secret.
     pub secret: String,
     data: BTreeMap<String, String>,
+    /// That Secret's version. It makes each import change the cluster, so that a pending detach fails.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    version: Option<String>,
 }
 
 impl Origin {
+    /// By Argo CD's namespace.
+    pub fn all(cluster: &Cluster) -> BTreeMap<String, Self> {
+        let text = cluster.annotation(IMPORTED_FROM);
+        text.and_then(|text| serde_json::from_str(text).ok())
+            .unwrap_or_default()
+    }
+
     pub fn of(cluster: &Cluster, namespace: &str) -> Option<Self> {
-        all(cluster).remove(namespace)
+        Self::all(cluster).remove(namespace)
     }
 
     pub fn naming(cluster: &Cluster, copy: &Secret) -> Option<Self> {
@@ -59,14 +65,20 @@ impl Origin {
         let origin = Self {
             secret: secret.name_any(),
             data: KEYS.into_iter().filter_map(value).collect(),
+            version: secret.resource_version(),
         };
-        let mut all = all(cluster);
+        let mut all = Self::all(cluster);
         all.insert(secret.namespace().unwrap_or_default(), origin);
         serde_json::json!(all).to_string()
     }
 
     pub fn server(&self) -> Option<&str> {
         self.data.get(SERVER).map(String::as_str)
+    }
+
+    /// Format version 2 kept the limits at the import here.
+    pub fn limits(&self) -> Limits {
+        Limits::from_values(|key| self.data.get(key).cloned())
     }
 
     pub fn restore(&self, copy: &mut Secret) {
@@ -87,6 +99,25 @@ pub fn is_imported(copy: &Secret) -> bool {
         || !(is_named(argocd::PREFIX) || is_named(FLUX_COPY_PREFIX))
 }
 
+/// Whether `copy` is imported and has a token that the fleet did not mint. `argocd cluster rm`
+/// deletes that token's account on the member.
+pub fn holds_argocds_token(copy: &Secret) -> bool {
+    let is_argocds = |held: &Credential| {
+        matches!(held, Credential::Token(_)) && Minted::of_credential(held).is_none()
+    };
+    is_imported(copy) && argocd::connection(copy).is_some_and(|it| is_argocds(&it.credential))
+}
+
+/// Whether `copy` was made from `cluster` or imported as it, under any name. Only the cluster's
+/// metadata counts.
+pub fn is_made_from(copy: &Secret, cluster: &Cluster) -> bool {
+    if is_imported(copy) {
+        Origin::naming(cluster, copy).is_some()
+    } else {
+        source_of(copy).is_some_and(|uid| Some(uid) == cluster.first_uid())
+    }
+}
+
 /// Whether `copy` may be kept in step with `cluster`. The label of an imported one proves nothing:
 /// while no controller followed, the name in it may have passed to another member.
 pub fn belongs_to(copy: &Secret, cluster: &Cluster) -> bool {
@@ -95,7 +126,7 @@ pub fn belongs_to(copy: &Secret, cluster: &Cluster) -> bool {
 
 /// Whether `cluster` has the server of `copy`, or was imported from it and from no earlier Secret
 /// of that name.
-fn was_imported_as(copy: &Secret, cluster: &Cluster) -> bool {
+pub fn was_imported_as(copy: &Secret, cluster: &Cluster) -> bool {
     let has_server = |origin: Origin| origin.server() == argocd::text(copy, SERVER);
     leads_to(copy, cluster) || Origin::naming(cluster, copy).is_some_and(has_server)
 }
@@ -113,7 +144,7 @@ pub fn likeliest<'a>(
 /// not count as the cluster's until it has followed the rename. A user who may not look is stopped
 /// only if the detach `revokes` a token, as that alone would cut them off.
 pub async fn require_followed(registry: &Registry, cluster: &Cluster, revokes: bool) -> Result<()> {
-    for (namespace, Origin { secret, .. }) in all(cluster) {
+    for (namespace, Origin { secret, .. }) in Origin::all(cluster) {
         let secrets = Api::<Secret>::namespaced(registry.client.clone(), &namespace);
         let (read, secret) = (secrets.get(&secret).await, format!("{namespace}/{secret}"));
         let is_forbidden = read.as_ref().is_err_and(|error| has_code(error, 403));
@@ -138,10 +169,4 @@ pub async fn require_followed(registry: &Registry, cluster: &Cluster, revokes: b
 fn leads_to(copy: &Secret, cluster: &Cluster) -> bool {
     let stored = cluster.secret().and_then(|it| it.endpoint().ok());
     stored.is_some() && stored == argocd::endpoint(copy).ok()
-}
-
-fn all(cluster: &Cluster) -> BTreeMap<String, Origin> {
-    let text = cluster.annotation(IMPORTED_FROM);
-    text.and_then(|text| serde_json::from_str(text).ok())
-        .unwrap_or_default()
 }

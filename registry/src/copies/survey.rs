@@ -6,10 +6,7 @@ use std::{
     sync::OnceLock,
 };
 
-use fleet_core::{
-    integrations::{CopyKind, Publish},
-    keys::label,
-};
+use fleet_core::integrations::{CopyKind, Publish};
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -20,6 +17,7 @@ use super::{
     obstacle::Obstacle,
     origin::{belongs_to, is_imported},
     render::Format,
+    strays,
     target::{Clusters, Found, Step, Target},
 };
 use crate::{api::optional, cluster::Cluster, minted::Minted, settings::Settings};
@@ -43,6 +41,19 @@ pub(crate) struct Holder {
     pub cluster: String,
     /// No entry covers it, so it will never catch up.
     pub is_stray: bool,
+}
+
+impl Holder {
+    /// The minted token that `copy` holds, if any.
+    pub fn of(copy: &Secret, is_stray: bool) -> Option<(Minted, Self)> {
+        let held = Format::of_copy(copy)?.connection(copy)?;
+        let holder = Self {
+            copy: format!("{}/{}", copy.namespace()?, copy.name_any()),
+            cluster: cluster_of(copy)?.to_owned(),
+            is_stray,
+        };
+        Some((Minted::of_credential(&held.credential)?, holder))
+    }
 }
 
 /// How one copy stands, or why there is none.
@@ -81,11 +92,7 @@ pub enum Lag {
 impl Survey {
     /// Every read is consistent. The entries count only for the registry that the policy names.
     pub async fn read(hub: &Client, settings: &Settings, registry: &str) -> kube::Result<Self> {
-        let entries = settings.integrations.publish.iter();
-        let entries = entries.filter(|_| settings.policy.namespace() == registry);
-        let entries: Vec<_> = entries
-            .filter_map(|entry| Some((Format::of(entry.kind)?, entry)))
-            .collect();
+        let entries = strays::entries(settings, registry);
         let namespaces = entries.iter().map(|(_, entry)| entry.namespace.as_str());
         let namespaces: BTreeSet<_> = namespaces.collect();
 
@@ -94,12 +101,7 @@ impl Survey {
             let listed = optional(secrets.list(&ListParams::default()).await)?;
             Ok((namespace, listed))
         });
-        let outside = namespaces.iter();
-        let outside = Vec::from_iter(outside.map(|name| format!("metadata.namespace!={name}")));
-        let mut elsewhere = ListParams::default().labels(label::COPY_OF);
-        elsewhere.field_selector = (!outside.is_empty()).then(|| outside.join(","));
-        let everywhere = Api::<Secret>::all(hub.clone());
-        let elsewhere = async { optional(everywhere.list(&elsewhere).await) };
+        let elsewhere = strays::outside(hub, &entries);
         let (lists, elsewhere) = futures::try_join!(try_join_all(lists), elsewhere)?;
 
         let mut survey = Self::default();
@@ -141,19 +143,11 @@ impl Survey {
     }
 
     pub(crate) fn holders_of(&self, account_uid: &str, secret: &str) -> &[Holder] {
-        let holder = |(copy, is_stray): (&Secret, bool)| {
-            let held = Format::of_copy(copy)?.connection(copy)?;
-            let minted = Minted::of_credential(&held.credential)?;
-            let holder = Holder {
-                copy: format!("{}/{}", copy.namespace()?, copy.name_any()),
-                cluster: cluster_of(copy)?.to_owned(),
-                is_stray,
-            };
-            Some(((minted.account_uid, minted.secret), holder))
-        };
+        let holder = |(copy, is_stray)| Holder::of(copy, is_stray);
         let holders = self.holders.get_or_init(|| {
             let mut holders = HashMap::<_, Vec<_>>::new();
             for (token, holder) in self.copies().filter_map(holder) {
+                let token = (token.account_uid, token.secret);
                 holders.entry(token).or_default().push(holder);
             }
             holders

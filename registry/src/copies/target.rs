@@ -7,10 +7,12 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
 use super::{
+    limits::{LastSeen, Limits},
     listings::{Clash, Listing, Listings},
-    marks::{cluster_of, has_other_source, other_registry},
+    marks::{self, cluster_of, has_other_source, other_registry},
     obstacle::Obstacle,
-    origin::{belongs_to, is_imported, likeliest},
+    origin::{belongs_to, is_imported, is_made_from, likeliest},
+    record::{CopyRecord, CopyRecords},
     render::{Format, Rendering},
 };
 use crate::{api::referenced_name, cluster::Cluster};
@@ -80,6 +82,24 @@ pub enum Step<'a> {
     Blocked(Obstacle),
 }
 
+/// What is left of an update without its labels and annotations, if that is anything: the copy's
+/// address and credential. A rule that refuses the labels must not hold up a renewal.
+pub fn data_alone(copy: &Secret, wanted: &Secret) -> Option<Box<Secret>> {
+    let mut alone = Box::new(copy.clone());
+    alone.data.clone_from(&wanted.data);
+    if !wanted.annotations().contains_key(marks::ADOPTED_AT) {
+        alone.annotations_mut().remove(marks::ADOPTED_AT);
+    }
+    (wanted.data != copy.data && *alone != *wanted).then_some(alone)
+}
+
+/// For a Secret whose import has been overtaken: it is still Argo CD's own.
+fn give_back(copy: &Secret) -> Step<'_> {
+    let mut wanted = Box::new(copy.clone());
+    marks::disown(&mut wanted);
+    Step::Update { copy, wanted }
+}
+
 pub struct Target {
     pub entry: Publish,
     format: Format,
@@ -90,6 +110,7 @@ pub struct Target {
     listed: Listings,
     /// What is being written, and is not yet in `listed`.
     claimed: Listings,
+    last_seen: LastSeen,
 }
 
 impl Target {
@@ -101,13 +122,30 @@ impl Target {
             copies: HashMap::new(),
             listed: Listings::default(),
             claimed: Listings::default(),
+            last_seen: LastSeen::default(),
         };
         found.into_iter().for_each(|found| target.insert(found));
         target
     }
 
+    /// Starts again from a new list of the namespace.
+    pub fn reset(&mut self, found: impl IntoIterator<Item = Found>) {
+        *self = Self {
+            last_seen: std::mem::take(&mut self.last_seen),
+            ..Self::new(self.format, self.entry.clone(), [])
+        };
+        found.into_iter().for_each(|found| self.insert(found));
+    }
+
     pub fn insert(&mut self, found: Found) {
         self.remove(&found.name);
+        if let Some(copy) = found
+            .copy
+            .as_ref()
+            .filter(|_| self.format == Format::ArgoCd)
+        {
+            self.last_seen.note(copy);
+        }
         if let Some(cluster) = found.copy.as_deref().and_then(cluster_of) {
             let names = self.copies.entry(cluster.to_owned()).or_default();
             names.insert(found.name.clone());
@@ -128,6 +166,11 @@ impl Target {
                 self.copies.remove(cluster);
             }
         }
+    }
+
+    /// Frees what is remembered of the copies of clusters that have left.
+    pub fn prune(&mut self, clusters: &Clusters) {
+        (self.last_seen).prune(clusters.by_name.values(), &self.entry.namespace);
     }
 
     /// Keeps other clusters off the server and name of a copy that is being written, until that
@@ -189,6 +232,9 @@ impl Target {
             if let Some(heir) = self.heir(clusters, orphan) {
                 return publish(heir, Some(orphan));
             }
+            if marks::is_importing(orphan) {
+                return give_back(orphan);
+            }
         }
         let copy = self.copy_of(name);
         match (clusters.chosen(name, &self.entry), copy) {
@@ -200,8 +246,53 @@ impl Target {
             (None, None) => Step::Nothing,
             (None, Some(copy)) => match other_registry(copy, &clusters.namespace) {
                 Some(registry) => Step::Leave { copy, registry },
+                None if marks::is_importing(copy) => give_back(copy),
                 None => Step::Delete(copy),
             },
+        }
+    }
+
+    /// The record of `cluster` with this entry's part put right, unless that is right already.
+    pub fn record(&self, clusters: &Clusters, cluster: &Cluster) -> Option<CopyRecords> {
+        let mut records = CopyRecords::of(cluster).ok()?;
+        let (name, entry) = (cluster.name(), &self.entry);
+        let record = records.entry(entry.kind, &entry.namespace);
+        // A copy that is being made again stays on record.
+        let is_due = clusters.chosen(name, entry).is_some();
+        let wanted = CopyRecord {
+            published: self.own_copy(cluster).is_some() || record.published && is_due,
+            limits: self.limits(cluster, record),
+        };
+        (std::mem::replace(record, wanted.clone()) != wanted).then_some(records)
+    }
+
+    /// The cluster, under any name, whose record must change before `copy` may go with its limits.
+    pub fn record_before_delete<'c>(
+        &self,
+        clusters: &'c Clusters,
+        copy: &Secret,
+    ) -> Option<(&'c Cluster, CopyRecords)> {
+        if Limits::of(copy).is_empty() {
+            return None;
+        }
+        let made_from = clusters.by_name.values();
+        let mut made_from = made_from.filter(|cluster| is_made_from(copy, cluster));
+        made_from.find_map(|cluster| Some((cluster, self.record(clusters, cluster)?)))
+    }
+
+    /// The copy that has the name of `cluster` in its label, unless it is an earlier cluster's.
+    fn own_copy(&self, cluster: &Cluster) -> Option<&Secret> {
+        let copy = self.copy_of(cluster.name());
+        copy.filter(|copy| belongs_to(copy, cluster) && !has_other_source(copy, cluster))
+    }
+
+    /// The limits that the copy of `cluster` has, or last had.
+    fn limits(&self, cluster: &Cluster, record: &CopyRecord) -> Limits {
+        match self.own_copy(cluster) {
+            Some(copy) if self.format == Format::ArgoCd => Limits::of(copy),
+            _ => (self.last_seen.of(cluster, &self.entry.namespace))
+                .unwrap_or(&record.limits)
+                .clone(),
         }
     }
 
@@ -230,7 +321,9 @@ impl Target {
             connection: &connection,
         };
         let Some(copy) = copy else {
-            let wanted = rendering.new_copy();
+            let mut wanted = rendering.new_copy();
+            let record = CopyRecords::of(cluster)?.get(self.entry.kind, &self.entry.namespace);
+            self.limits(cluster, &record).restore(&mut wanted);
             self.require_no_clash(cluster, None, &wanted)?;
             let secret = wanted.name_any();
             if self.secrets.contains_key(&secret) {

@@ -145,7 +145,9 @@ fn an_imported_secret_keeps_what_argo_cd_goes_by_through_renewal_rename_and_dele
     copy.labels_mut().insert(label::COPY_OF.into(), "a".into());
     let mut renamed = cluster("b", &connection("h", "new"), "");
     let record = Origin::record(&Cluster::from(renamed.clone()), &copy);
+    let limits = json!({"argocd": {"tool": {"limits": {"project": "team"}}}});
     renamed.annotations_mut().extend([
+        (annotation::COPY_LIMITS.into(), limits.to_string()),
         (annotation::IMPORTED_FROM.into(), record),
         (annotation::RENAMED_FROM.into(), "a/uid".into()),
     ]);
@@ -238,6 +240,68 @@ fn an_argo_cd_copy_always_has_its_clusters_latest_leave() {
             assert_eq!(matches!(step, Step::Update { .. }), is_carried);
         }
     }
+}
+
+/// Stores what `target` would record on `stored`, and says whether that was anything.
+fn record(target: &Target, stored: &mut Secret) -> bool {
+    let records = target.record(&fleet("r", &[stored]), &stored.clone().into());
+    let value = records.map(|it| (annotation::COPY_LIMITS.into(), it.to_string()));
+    stored.annotations_mut().extend(value.clone());
+    value.is_some()
+}
+
+#[test]
+fn limits_come_back_from_the_last_sight_of_a_copy_or_else_from_the_record() {
+    let mut stored = cluster("a", &connection("h", "t"), "");
+    stored.metadata.uid = Some("first".into());
+    let fresh = target(Format::ArgoCd, &[]);
+    let mut copy = written(&fresh, &fleet("r", &[&stored]), "a");
+    argocd::put(&mut copy, "project", "shop");
+    let mut watching = target(Format::ArgoCd, &[&copy]);
+    let mut renamed = cluster("b", &connection("moved", "t"), "");
+    (renamed.annotations_mut()).insert(annotation::FIRST_UID.into(), "first".into());
+    let clusters = fleet("r", &[&renamed]);
+    assert!(watching.record_before_delete(&clusters, &copy).is_some());
+
+    watching.reset([]);
+    let limits =
+        |target, stored: &Secret| Limits::of(&written(target, &fleet("r", &[stored]), "b"));
+    assert_eq!(limits(&watching, &renamed), Limits::of(&copy));
+    assert!(limits(&fresh, &renamed).is_empty());
+    assert!(record(&watching, &mut renamed) && !record(&watching, &mut renamed));
+    assert_eq!(limits(&fresh, &renamed), Limits::of(&copy));
+
+    (renamed.annotations_mut()).insert(annotation::COPY_LIMITS.into(), "{".into());
+    assert_eq!(reason(&fresh, &fleet("r", &[&renamed]), "b"), "Invalid");
+}
+
+#[test]
+fn limits_that_an_earlier_import_recorded_count_until_others_are_seen() {
+    let mut stored = cluster("a", &connection("h", "t"), "");
+    let data = json!({"name": "a", "server": "https://h", "project": "shop"});
+    let origin = json!({"tool": {"secret": "theirs", "data": data}}).to_string();
+    (stored.annotations_mut()).insert(annotation::IMPORTED_FROM.into(), origin);
+    let fresh = target(Format::ArgoCd, &[]);
+    let mut copy = written(&fresh, &fleet("r", &[&stored]), "a");
+    assert_eq!(argocd::text(&copy, "project"), Some("shop"));
+
+    copy.data.as_mut().unwrap().remove("project");
+    assert!(record(&target(Format::ArgoCd, &[&copy]), &mut stored));
+    assert!(Limits::of(&written(&fresh, &fleet("r", &[&stored]), "a")).is_empty());
+}
+
+#[test]
+fn a_secret_whose_import_has_not_ended_is_given_back_and_never_deleted() {
+    let (mut copy, _) = imported("h", "prod", "prod");
+    let nobody = fleet("r", &[]);
+    let ended = target(Format::ArgoCd, &[&copy]);
+    assert!(matches!(ended.plan(&nobody, "prod"), Step::Delete(_)));
+    (copy.annotations_mut()).insert(marks::IMPORTING.into(), "true".into());
+    let given_back = written(&target(Format::ArgoCd, &[&copy]), &nobody, "prod");
+    assert_eq!(
+        (cluster_of(&given_back), &given_back.data),
+        (None, &copy.data)
+    );
 }
 
 #[test]

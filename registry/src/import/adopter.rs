@@ -1,4 +1,4 @@
-//! Making one of Argo CD's Secrets the copy of a cluster: the second and third write of an import.
+//! Making one of Argo CD's Secrets the copy of a cluster: the writes of an import after its join.
 
 use fleet_core::{
     Connection,
@@ -15,7 +15,7 @@ use super::error::ImportError;
 use crate::{
     api::if_unchanged,
     cluster::Cluster,
-    copies::{Format, Rendering, cluster_of, marks, origin::Origin},
+    copies::{CopyRecords, Format, Limits, Rendering, cluster_of, marks, origin::Origin},
     dry_run::DryRun,
     error::{Context, Error},
     pending_rename,
@@ -73,80 +73,139 @@ impl Adopter<'_> {
 
     /// Fails if the Secret's data is no longer that of `listed`.
     pub async fn adopt(&self, listed: &Secret, name: &str, keep: Keep) -> Result<(), ImportError> {
-        let (registry, dry_run) = (self.registry, self.dry_run);
-        if dry_run.is_on() {
+        if self.dry_run.is_on() {
             return Ok(());
         }
-        let secrets = Api::<Secret>::namespaced(registry.client.clone(), &self.entry.namespace);
-        let attempts = async {
-            loop {
-                let secret = secrets.get(&listed.name_any()).await?;
-                if secret.uid() != listed.uid() || secret.data != listed.data {
-                    return Err(Error::Conflict);
-                }
-                let mut cluster = registry.cluster(name).await?;
-                let mut adopted = match self.preview(&secret, &cluster) {
-                    Ok(adopted) => adopted,
-                    Err(refusal) => return Ok(Err(refusal)),
-                };
-                if keep != Keep::ArgoCds {
-                    adopted.annotations_mut().remove(marks::ADOPTED_AT);
-                }
-                if keep == Keep::AsBefore {
-                    let mark = secret.annotations().get_key_value(marks::ADOPTED_AT);
-                    let mark = mark.map(|(key, at)| (key.clone(), at.clone()));
-                    adopted.annotations_mut().extend(mark);
-                }
-                if let Cluster::Secret(stored) = &cluster {
-                    pending_rename::stop_or_refuse(registry, stored, dry_run).await?;
-                }
-                let record = Origin::record(&cluster, &secret);
-                let changes = json!({"annotations": {annotation::IMPORTED_FROM: record}});
-                match registry.patch(&mut cluster, changes, dry_run).await {
-                    Err(Error::Conflict) => continue,
-                    patched => patched?,
-                }
-                let (name, params) = (secret.name_any(), dry_run.post());
-                if if_unchanged(secrets.replace(&name, &params, &adopted).await)?.is_some() {
-                    return Ok(Ok(cluster));
-                }
-            }
+        let writes = async {
+            let (labelled, cluster) = self.label(listed, name, keep).await?;
+            self.record(&labelled, cluster).await?;
+            self.confirm(&labelled, name).await
         };
-        let adopted = registry.deadline().run(attempts).await;
-        let cluster = adopted.context(format!(
-            "it is in the fleet as \"{name}\", but Argo CD's Secret is not yet its copy"
-        ))??;
-        let stayed = self.disown_if_departed(&secrets, listed, &cluster);
-        let stayed = registry.deadline().run(stayed).await.context(format!(
-            "Argo CD's Secret is labelled as the copy of \"{name}\", which may have left the fleet meanwhile, so run this again"
-        ))?;
-        stayed
-            .then_some(())
-            .ok_or_else(|| ImportError::Departed(name.to_owned()))
+        let written = self
+            .registry
+            .deadline()
+            .run(async { Ok::<_, Error>(writes.await) });
+        let cause = match written.await.unwrap_or_else(|error| Err(error.into())) {
+            Ok(()) => return Ok(()),
+            Err(ImportError::Failed(Error::NoSuchCluster { .. } | Error::NameBeingDetached)) => {
+                ImportError::Departed(name.to_owned())
+            }
+            Err(ImportError::Failed(cause)) => ImportError::Failed(cause.context(format!(
+                "it is in the fleet as \"{name}\", but Argo CD's Secret is not yet its copy"
+            ))),
+            Err(refusal) => refusal,
+        };
+        let undone = self.registry.deadline().run(self.give_back(listed, name));
+        let stays = format!(
+            "{cause}; Argo CD's Secret may still have the label {}",
+            label::COPY_OF
+        );
+        undone.await.context(stays)?;
+        Err(cause)
     }
 
-    /// Says whether `cluster` is still there. A detach that came before the label was judged
-    /// without this Secret's users, and the controller would now remove it as a copy left over.
-    async fn disown_if_departed(
+    /// Gives the Secret as it is stored then, and the cluster that it was labelled for.
+    async fn label(
         &self,
-        secrets: &Api<Secret>,
         listed: &Secret,
-        cluster: &Cluster,
-    ) -> Result<bool, Error> {
-        match self.registry.reread(cluster).await {
-            Ok(now) if !now.is_terminating() => return Ok(true),
-            Ok(_) | Err(Error::NoSuchCluster { .. } | Error::Conflict) => {}
-            Err(error) => return Err(error),
+        name: &str,
+        keep: Keep,
+    ) -> Result<(Secret, Cluster), ImportError> {
+        loop {
+            let secret = self.secrets().get(&listed.name_any()).await;
+            let secret = secret.map_err(Error::from)?;
+            if secret.uid() != listed.uid() || secret.data != listed.data {
+                return Err(Error::Conflict.into());
+            }
+            let cluster = self.registry.cluster(name).await?;
+            let mut adopted = self.preview(&secret, &cluster)?;
+            let annotations = adopted.annotations_mut();
+            if keep != Keep::ArgoCds {
+                annotations.remove(marks::ADOPTED_AT);
+            }
+            if keep == Keep::AsBefore {
+                let mark = secret.annotations().get_key_value(marks::ADOPTED_AT);
+                annotations.extend(mark.map(|(key, at)| (key.clone(), at.clone())));
+            }
+            if cluster_of(&secret).is_none() {
+                annotations.insert(marks::IMPORTING.into(), "true".into());
+            }
+            if let Some(labelled) = self.replace(&adopted).await? {
+                return Ok((labelled, cluster));
+            }
         }
-        let (name, params) = (listed.name_any(), self.dry_run.post());
-        while let Some(mut secret) = found(secrets.get(&name).await)?
-            && cluster_of(&secret) == Some(cluster.name())
+    }
+
+    /// A detach or an edit that was judged before the label has missed this Secret's users. Either
+    /// it has landed and is found here, or this write makes it fail.
+    async fn record(&self, labelled: &Secret, mut cluster: Cluster) -> Result<(), ImportError> {
+        let (registry, dry_run) = (self.registry, self.dry_run);
+        loop {
+            if cluster.is_terminating() {
+                return Err(Error::NameBeingDetached.into());
+            }
+            if let Cluster::Secret(stored) = &cluster {
+                pending_rename::stop_or_refuse(registry, stored, dry_run).await?;
+            }
+            let mut records = CopyRecords::of(&cluster)?;
+            let record = records.entry(self.entry.kind, &self.entry.namespace);
+            (record.published, record.limits) = (true, Limits::of(labelled));
+            let changes = json!({"annotations": {
+                annotation::IMPORTED_FROM: Origin::record(&cluster, labelled),
+                annotation::COPY_LIMITS: records.to_string(),
+            }});
+            match registry.patch(&mut cluster, changes, dry_run).await {
+                Err(Error::Conflict) => {}
+                patched => return Ok(patched?),
+            }
+            cluster = match registry.reread(&cluster).await {
+                Err(Error::Conflict) => return Err(ImportError::Departed(cluster.name().into())),
+                now => now?,
+            };
+            self.preview(labelled, &cluster)?;
+        }
+    }
+
+    /// The controller may have written the Secret since it was labelled, or given it back.
+    async fn confirm(&self, labelled: &Secret, name: &str) -> Result<(), ImportError> {
+        if !marks::is_importing(labelled) {
+            return Ok(());
+        }
+        while let Some(mut secret) =
+            found(self.secrets().get(&labelled.name_any()).await).map_err(Error::from)?
+            && cluster_of(&secret).is_some()
+        {
+            let was_marked = secret.annotations_mut().remove(marks::IMPORTING).is_some();
+            if !was_marked || self.replace(&secret).await?.is_some() {
+                return Ok(());
+            }
+        }
+        Err(ImportError::Departed(name.to_owned()))
+    }
+
+    /// Takes our marks off a Secret whose import has not ended.
+    async fn give_back(&self, listed: &Secret, name: &str) -> Result<(), Error> {
+        while let Some(mut secret) = found(self.secrets().get(&listed.name_any()).await)?
+            && cluster_of(&secret) == Some(name)
+            && marks::is_importing(&secret)
         {
             marks::disown(&mut secret);
-            if if_unchanged(secrets.replace(&name, &params, &secret).await)?.is_some() {
+            if self.replace(&secret).await?.is_some() {
                 break;
             }
         }
-        Ok(false)
+        Ok(())
+    }
+
+    /// `None` if the Secret has changed since it was read.
+    async fn replace(&self, secret: &Secret) -> Result<Option<Secret>, Error> {
+        let (name, params) = (secret.name_any(), self.dry_run.post());
+        Ok(if_unchanged(
+            self.secrets().replace(&name, &params, secret).await,
+        )?)
+    }
+
+    fn secrets(&self) -> Api<Secret> {
+        Api::namespaced(self.registry.client.clone(), &self.entry.namespace)
     }
 }

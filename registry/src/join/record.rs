@@ -61,10 +61,11 @@ impl Record {
 
     /// Keeps what people gave `former`, and nothing that was learned about its member.
     pub fn in_place_of(former: Secret, candidate: &Candidate) -> Self {
-        const KEPT: [&str; 4] = [
+        const KEPT: [&str; 5] = [
             annotation::COPY_LIMITS,
             annotation::CREATED_BY,
             annotation::DERIVED_KEYS,
+            annotation::FIRST_UID,
             annotation::IMPORTED_FROM,
         ];
         let mut wanted = former.clone();

@@ -11,9 +11,10 @@ use fleet_core::client::found;
 use super::record::{ACCOUNT_UID, TokenRecord};
 use crate::{
     cluster::Cluster,
-    copies::{Clusters, Holder, Lag, State, Survey},
+    copies::{Clusters, Holder, Lag, State, Survey, strays},
     deadline::{Deadline, OutOfTime, Wait},
     error::{Context, Error, Result},
+    minted::Minted,
     registry::Registry,
 };
 
@@ -65,16 +66,22 @@ async fn look(
         }
         None => {}
     }
-    if survey.targets.is_empty() {
-        return Ok(Wait::Done(false));
-    }
-    // A write that the controller has yet to make may have been planned from an earlier token.
     let mut clusters = Vec::new();
     for name in names {
         let secret = found(registry.secrets().get(name).await);
         let secret = secret.context("cannot read the registry")?;
         clusters.extend(Cluster::from_objects(secret, None));
     }
+    // The survey has every stray only for a user who may list Secrets in all namespaces.
+    for cluster in &clusters {
+        for stray in strays::review(registry, cluster).await? {
+            let held = Holder::of(&stray, true);
+            if let Some((_, holder)) = held.filter(|(it, _)| spare.iter().any(|one| is(one, it))) {
+                return Err(Error::CopyAbandoned(holder.copy));
+            }
+        }
+    }
+    // A write that the controller has yet to make may have been planned from an earlier token.
     let clusters = Clusters::new(registry.namespace(), clusters);
     let names = clusters.by_name.keys();
     let statuses: Vec<_> = names.flat_map(|name| survey.of(&clusters, name)).collect();
@@ -86,7 +93,12 @@ async fn look(
             )));
         }
     }
-    Ok(Wait::Done(statuses.iter().any(|it| it.secret.is_some())))
+    let is_kept = !survey.targets.is_empty() && statuses.iter().any(|it| it.secret.is_some());
+    Ok(Wait::Done(is_kept))
+}
+
+fn is(token: &TokenRecord, held: &Minted) -> bool {
+    token.name() == held.secret && token.annotation(ACCOUNT_UID) == Some(&held.account_uid)
 }
 
 /// The copies that hold `token`.

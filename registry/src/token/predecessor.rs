@@ -14,6 +14,7 @@ pub struct Predecessor<'a> {
     cluster: &'a str,
     current: Minted,
     successor: TokenRecord,
+    replaced: TokenRecord,
 }
 
 impl<'a> Predecessor<'a> {
@@ -26,17 +27,25 @@ impl<'a> Predecessor<'a> {
         let account = Account::on(&session.client, &current.account_ref());
         let (held, others): (Vec<_>, Vec<_>) = (account.list_tokens().await?.into_iter())
             .partition(|token| token.name() == current.secret);
-        let successor = held.into_iter().find(|held| {
-            let replaced = held.annotation(record::REPLACES);
-            others.iter().any(|other| Some(other.name()) == replaced)
-        });
-        Ok(successor.map(|successor| Self {
+        let successor = held.into_iter().next();
+        let replaces = successor
+            .as_ref()
+            .and_then(|it| it.annotation(record::REPLACES));
+        let replaced = others.into_iter().find(|it| Some(it.name()) == replaces);
+        Ok(successor.zip(replaced).map(|(successor, replaced)| Self {
+            replaced,
             registry,
             session,
             cluster,
             current,
             successor,
         }))
+    }
+
+    /// Whether no other cluster or hub holds it, so that it should have been revoked.
+    pub async fn is_spare(&self) -> Result<bool> {
+        let hub = self.registry.earlier_snapshot().await?;
+        Ok(self.replaced.sharer(hub.as_deref()).is_none())
     }
 
     /// Revokes it and any earlier ones, as the replacement would have. One that another cluster or
@@ -48,6 +57,7 @@ impl<'a> Predecessor<'a> {
             cluster,
             current,
             successor,
+            ..
         } = &self;
         let (account, replaced) = (
             current.account_ref(),

@@ -5,7 +5,9 @@
 mod following;
 mod import;
 mod keeping;
+mod limits;
 mod obstacles;
 mod real;
 mod revocation;
 mod rig;
+mod strays;

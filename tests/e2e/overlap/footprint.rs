@@ -152,6 +152,8 @@ impl Tracer {
     fn changes(&self, before: &Snapshot, after: &Snapshot) -> Vec<Resource> {
         let (old, new) = (&before.member, &after.member);
         let single = [
+            (before.argocd != after.argocd)
+                .then(|| Resource::HubSecret(Some(crate::argocd::SECRET.into()))),
             (old.account != new.account).then_some(Resource::Account),
             (old.account_uid() != new.account_uid()).then_some(Resource::AccountUid),
             (old.binding != new.binding).then_some(Resource::Binding),

@@ -4,6 +4,7 @@ mod promises;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::argocd;
 use crate::history::{ClusterId, History};
 use crate::operations::Effect;
 use crate::schedule::Side;
@@ -17,6 +18,8 @@ pub enum Violation {
     DeadCredential,
     /// So has a copy of such a cluster.
     DeadCopy,
+    /// Argo CD's own Secret was changed, or left for the controller to delete while it is in use.
+    ArgoCdsSecretLost,
     /// One cluster ended under two names, or the member did without `--allow-duplicate`.
     StaysTwo,
     /// A command exited 0, and what it promises is not so.
@@ -39,6 +42,7 @@ pub fn judge(history: &History, lasting_marks: &BTreeSet<String>) -> Violations 
         (Violation::ClusterLost, lost_cluster(history)),
         (Violation::DeadCredential, dead_credential(history)),
         (Violation::DeadCopy, dead_copy(history)),
+        (Violation::ArgoCdsSecretLost, argocd::lost(history)),
         (Violation::TokenRevived, revived_token(history)),
         (Violation::UntrueSuccess, promises::broken(history)),
         (Violation::Crash, crash(history)),
@@ -140,6 +144,9 @@ fn leftover(history: &History, lasting_marks: &BTreeSet<String>) -> Option<Strin
     let end = &history.last().snapshot;
     if let Some((name, _)) = end.hub.iter().find(|(_, secret)| !is_cluster(secret)) {
         return Some(format!("the Secret {name} stays, and is no cluster"));
+    }
+    if end.argocd.as_ref().is_some_and(argocd::is_half_imported) {
+        return Some("Argo CD's Secret stays half imported".to_owned());
     }
     let marks = end.marks();
     let mark = marks.difference(lasting_marks).next()?;

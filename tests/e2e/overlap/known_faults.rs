@@ -63,6 +63,11 @@ async fn a_second_join_beside_a_detach_gets_a_working_token() -> Result<()> {
     each_inside_the_other("duplicate-b+detach").await
 }
 
+#[tokio::test]
+async fn an_import_beside_a_detach_never_gives_up_argo_cds_own_secret() -> Result<()> {
+    each_inside_the_other("import+detach").await
+}
+
 async fn each_inside_the_other(pair: &str) -> Result<()> {
     let plans = Plan::nested(Pair::named(pair)?, false);
     explore::run(plans).await?.verdict()

@@ -20,6 +20,7 @@
 //! controllers that lag; [`known_faults`] has a test of the last. By default a seeded sample runs.
 #![cfg(test)]
 
+mod argocd;
 mod explore;
 mod footprint;
 mod history;

@@ -1,4 +1,5 @@
-//! The operations that may overlap. All concern one member, and its tokens are minted.
+//! The operations that may overlap. All concern one member, and but for an
+//! import's, its tokens are minted.
 //!
 //! A new row in [`OPERATIONS`] is paired with every other. A new [`Effect`] also needs its promise
 //! in `invariants`.
@@ -25,6 +26,8 @@ pub enum Effect {
     Endpoint(&'static str),
     /// Its pairs start with the id of another member on the cluster.
     Replace(&'static str),
+    /// Of [Argo CD's Secret](crate::argocd) for the member, which has its administrator's token.
+    Import,
 }
 
 #[derive(Clone, Copy)]
@@ -74,6 +77,9 @@ const DAY_TWO: &[Operation] = &[
 ];
 const RIVALS: [&str; 4] = ["rotate", "rename-b", "detach", "label"];
 
+const IMPORT: Operation = operation("import", Effect::Import);
+const RIVALS_OF_IMPORT: [&str; 6] = ["join", "overwrite", "rotate", "rename-b", "detach", "label"];
+
 impl Effect {
     /// The plugin's arguments. `member` is the path of a kubeconfig, and `server` the URL in it.
     pub fn words(self, member: impl fmt::Display, server: &str, side: Side) -> String {
@@ -83,6 +89,7 @@ impl Effect {
             Self::JoinDuplicate(name) => join(name) + " --allow-duplicate",
             Self::Overwrite(name) => join(name) + " --overwrite",
             Self::Replace(name) => join(name) + " --replace",
+            Self::Import => "import argocd".to_owned(),
             Self::Protect(name) => format!("protect {name}"),
             Self::Endpoint(name) => {
                 format!("endpoint {name} {}", server.replace("127.0.0.1", MOVED_TO))
@@ -117,7 +124,13 @@ impl Pair {
                 .filter(|rival| RIVALS.contains(&rival.name));
             rivals.chain([first]).map(|&second| Self([*first, second]))
         });
-        unordered.chain(on_the_new_name).chain(day_two).collect()
+        let rivals = OPERATIONS.iter();
+        let rivals = rivals.filter(|rival| RIVALS_OF_IMPORT.contains(&rival.name));
+        let imports = rivals
+            .chain([&IMPORT])
+            .map(|&second| Self([IMPORT, second]));
+        let all = unordered.chain(on_the_new_name).chain(day_two);
+        all.chain(imports).collect()
     }
 
     /// In this order, from the operations' names.
@@ -153,8 +166,9 @@ impl Pair {
         self.0.map(|operation| operation.effect)
     }
 
+    /// Of two imports, each would make the cluster.
     pub fn starts_empty(self) -> bool {
-        self.effects().contains(&FIRST_JOIN)
+        self.effects().contains(&FIRST_JOIN) || self.effects() == [Effect::Import; 2]
     }
 
     /// The sides whose roles differ: of an operation beside itself, only the first.

@@ -15,6 +15,8 @@ pub type Secrets = BTreeMap<String, Secret>;
 pub struct Snapshot {
     pub hub: Secrets,
     pub member: Member,
+    /// Only where the pair imports it.
+    pub argocd: Option<Secret>,
 }
 
 /// The registry's objects on the member.
@@ -23,6 +25,8 @@ pub struct Member {
     pub account: Option<ServiceAccount>,
     pub binding: Option<ClusterRoleBinding>,
     pub tokens: Secrets,
+    /// The token that an import brings. Nothing revokes it.
+    pub administrators: Option<String>,
 }
 
 impl Snapshot {
@@ -50,6 +54,9 @@ impl Member {
     /// Whether the token signs in and has its role. A request cannot tell, because the API server
     /// remembers a good token for 10 s.
     pub fn accepts(&self, token: &str) -> bool {
+        if self.administrators.as_deref() == Some(token) {
+            return true;
+        }
         let (Some(account), Some(binding)) = (&self.account, &self.binding) else {
             return false;
         };

@@ -14,6 +14,7 @@ use serde_json::json;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
 
+use crate::argocd;
 use crate::footprint::{Footprint, Request, Tracer};
 use crate::history::{Exit, History};
 use crate::operations::{Effect, FIRST_JOIN, FORMER_ID, Pair};
@@ -83,9 +84,10 @@ impl<'a> Stage<'a> {
     pub async fn new(lane: &'a Lane, pair: Pair) -> Result<Self> {
         let registry = Registry::new(&lane.world.hub, &lane.world.member).await?;
         lane.hub.restore();
-        let start = if pair.starts_empty() {
-            Snapshot::default()
-        } else {
+        if pair.effects().contains(&Effect::Import) {
+            argocd::add_cluster(&lane.world.hub, &registry.namespace, lane.member.admin()).await?;
+        }
+        if !pair.starts_empty() {
             let join = lane.command(&registry, FIRST_JOIN, Side::First);
             join.ok().await?;
             if let Effect::Replace(name) = pair.effect(Side::First) {
@@ -96,8 +98,8 @@ impl<'a> Stage<'a> {
                     .patch(kinds::SECRET, &secret, &former)
                     .await?;
             }
-            registry.snapshot().await?
-        };
+        }
+        let start = registry.snapshot().await?;
         let mut copies = None;
         if let Some(publisher) = &lane.publisher {
             let copies = copies.insert(publisher.follow(&registry.namespace).await?);
@@ -226,6 +228,9 @@ impl<'a> Stage<'a> {
         let answer = held.release().await;
         let server = if write.is_for_hub {
             snapshot.hub = self.registry.on_hub().await?;
+            if snapshot.argocd.is_some() {
+                snapshot.argocd = self.registry.in_argocd().await?;
+            }
             "hub"
         } else {
             snapshot.member = self.registry.on_member_at_rest().await?;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
+use fleet_core::keys::annotation::COPY_LIMITS;
 use fleet_tests::{Cmd, ControlPlane, Kubeconfig, Shared, eventually, kinds, objects::text};
 use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
@@ -11,6 +12,7 @@ use kube::api::{DeleteParams, ListParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::Value;
 
+use crate::argocd;
 use crate::operations::{Effect, FIRST_JOIN, OPERATIONS, PROTECTED};
 use crate::schedule::Side;
 use crate::snapshot::{Member, Secrets, Snapshot};
@@ -29,7 +31,9 @@ pub async fn world() -> Result<&'static World> {
         .get(async || {
             let (hub, member) = tokio::try_join!(ControlPlane::start("hub"), start_member())?;
             crate::publisher::install(&hub).await?;
-            let mut lasting_marks = BTreeSet::from([PROTECTED.to_owned()]);
+            argocd::install(&hub).await?;
+            let mut lasting_marks =
+                BTreeSet::from([PROTECTED, COPY_LIMITS, argocd::IMPORTED_FROM].map(str::to_owned));
             for operation in OPERATIONS {
                 let registry = Registry::new(&hub, &member).await?;
                 let command = |effect| registry.command(effect, Side::First, &hub, &member);
@@ -72,7 +76,9 @@ pub struct Registry {
     pub namespace: String,
     account: String,
     secrets: Api<Secret>,
+    of_argocd: Api<Secret>,
     member: Client,
+    administrators: Option<String>,
 }
 
 impl Registry {
@@ -85,7 +91,9 @@ impl Registry {
         Ok(Self {
             account: format!("kubectl-fleet-{}", hex.collect::<String>()),
             secrets: Api::namespaced(hub.client()?, &namespace),
+            of_argocd: Api::namespaced(hub.client()?, &argocd::namespace(&namespace)),
             member: member.client()?,
+            administrators: member.token().ok().map(str::to_owned),
             namespace,
         })
     }
@@ -98,15 +106,28 @@ impl Registry {
         hub: &Kubeconfig,
         member: &Kubeconfig,
     ) -> Cmd {
+        let mut words = effect.words(member, member.server(), side);
+        if effect == Effect::Import {
+            words += &format!(" --from-namespace {}", argocd::namespace(&self.namespace));
+        }
         Cmd::new("kubectl-fleet")
-            .words(effect.words(member, member.server(), side))
+            .words(words)
             .env("KUBECONFIG", hub.path())
             .env("FLEET_NAMESPACE", &self.namespace)
     }
 
     pub async fn snapshot(&self) -> Result<Snapshot> {
         let (hub, member) = tokio::try_join!(self.on_hub(), self.on_member_at_rest())?;
-        Ok(Snapshot { hub, member })
+        let argocd = self.in_argocd().await?;
+        Ok(Snapshot {
+            hub,
+            member,
+            argocd,
+        })
+    }
+
+    pub async fn in_argocd(&self) -> Result<Option<Secret>> {
+        Ok(self.of_argocd.get_opt(argocd::SECRET).await?)
     }
 
     pub async fn on_hub(&self) -> Result<Secrets> {
@@ -119,6 +140,7 @@ impl Registry {
             tokens: by_name(&self.tokens(), &self.own()).await?,
             account: self.accounts().get_opt(&self.account).await?,
             binding: self.bindings().get_opt(&self.account).await?,
+            administrators: self.administrators.clone(),
         })
     }
 

@@ -3,6 +3,7 @@
 mod argocd;
 mod copies;
 mod real_argocd;
+mod removal;
 mod selector;
 
 use anyhow::Result;

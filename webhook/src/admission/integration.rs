@@ -11,7 +11,9 @@ use fleet_core::usage::api;
 use fleet_core::usage::argocd::ArgoCluster;
 use fleet_core::usage::json::Node;
 use fleet_core::usage::{Lookup, UsageUnknown, Use};
+use fleet_registry::copies::{holds_argocds_token, is_importing};
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1 as core;
 use serde::Deserialize;
 
 use super::denial::Denial;
@@ -35,6 +37,7 @@ enum Loss {
     Unreadable,
     Readdress,
     Duplicate,
+    SharedAccount,
 }
 
 impl Disruption for Loss {
@@ -45,6 +48,9 @@ impl Disruption for Loss {
             Self::Unreadable => ", which could no longer read its address and credential",
             Self::Readdress => {
                 ", whose destination would no longer resolve with this name and server"
+            }
+            Self::SharedAccount => {
+                ", which reach its cluster with Argo CD's token, whose account `argocd cluster rm` goes on to delete"
             }
             Self::Duplicate => {
                 ", whose destination would be ambiguous with a second cluster of that name"
@@ -64,6 +70,7 @@ struct Write<'a> {
     /// It is a write by the `publish` controller, which repeats an edit of the cluster. That edit
     /// has passed the in-use rule in its own review, so only the selector rule applies here.
     follows_source: bool,
+    is_by_controller: bool,
 }
 
 impl Validate<ToolSecret> for Guard {
@@ -101,6 +108,7 @@ impl Validate<ToolSecret> for Guard {
             secret,
             namespace,
             follows_source: new.is_some() && requester.username == CONTROLLERS,
+            is_by_controller: requester.username == CONTROLLERS,
             subject: format!(
                 "Secret {namespace}/{:.253}",
                 printable(&secret.metadata.name)
@@ -120,6 +128,17 @@ impl Validate<ToolSecret> for Guard {
 impl Secret {
     fn copy_of(&self) -> Option<&str> {
         self.view().label(COPY_OF)
+    }
+
+    /// As the questions about a copy take it.
+    fn typed(&self) -> core::Secret {
+        let (view, mut secret) = (self.view(), core::Secret::default());
+        secret.metadata.name = Some(view.name.to_owned());
+        (secret.metadata.namespace).clone_from(&self.metadata.namespace);
+        secret.metadata.labels = Some(view.labels.clone());
+        secret.metadata.annotations = Some(view.annotations.clone());
+        secret.data = Some(view.data.clone());
+        secret
     }
 
     fn argo(&self, namespace: &str) -> Option<ArgoCluster> {
@@ -145,6 +164,9 @@ impl Write<'_> {
             if is_forced {
                 response.forced = Some(format!("took {} from its users", self.subject));
                 return Ok(());
+            }
+            if before.is_some() && after.is_none() {
+                self.judge_removal(guard).await?;
             }
             after = None;
         }
@@ -186,6 +208,28 @@ impl Write<'_> {
         }
     }
 
+    /// What else is lost when somebody takes one of our copies out of Argo CD.
+    async fn judge_removal(&self, guard: &Guard) -> Result<(), Denial> {
+        let Some(old) = self.old.filter(|_| !self.is_by_controller) else {
+            return Ok(());
+        };
+        let (Some(cluster), copy) = (old.copy_of(), old.typed()) else {
+            return Ok(());
+        };
+        if holds_argocds_token(&copy) {
+            let unknown = |reason: UsageUnknown| Denial::effect_unknown(&self.subject, &reason);
+            let usage = guard.index.current_usage().await.map_err(unknown)?;
+            self.require_unused(
+                Loss::SharedAccount,
+                &usage.uses_of(cluster).map_err(unknown)?,
+            )?;
+        }
+        match self.new {
+            None => guard.require_recorded(&copy, &self.subject).await,
+            Some(_) => Ok(()),
+        }
+    }
+
     /// The selector rule: `new` must newly name the ApplicationSet of each `deleted` Application.
     fn require_leave(&self, new: &Secret, deleted: &[Use]) -> Result<(), Denial> {
         let (subject, none) = (&self.subject, Labels::new());
@@ -213,9 +257,12 @@ impl Write<'_> {
                 secret.view().value(FLUX_KEY).is_some()
             }
         };
-        let is_released = stays_guarded && new.copy_of().is_none();
+        // An import that has not ended may be taken back, so one that has ended must stay so.
+        let [was_importing, is_importing] = [old, new].map(|it| is_importing(&it.typed()));
+        let is_reopened = old.copy_of().is_some() && is_importing && !was_importing;
+        let is_released = (stays_guarded || was_importing) && new.copy_of().is_none();
         let loses_its_cluster = old.copy_of().is_some() && old.copy_of() != new.copy_of();
-        if was_argos && !is_argos || loses_its_cluster && !is_released {
+        if was_argos && !is_argos || loses_its_cluster && !is_released || is_reopened {
             Some(Loss::Unlabel)
         } else {
             (is_readable(old) && !is_readable(new)).then_some(Loss::Unreadable)

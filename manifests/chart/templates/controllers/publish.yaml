@@ -54,9 +54,10 @@ metadata:
   name: fleet-controllers-publish
   namespace: {{ .Values.registryNamespace | quote }}
 rules:
+  # `patch` is for the annotation that records a cluster's copies and their limits.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

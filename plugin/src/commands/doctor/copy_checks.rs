@@ -1,12 +1,16 @@
 //! Checks of the copies that Argo CD and Flux read.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 use anyhow::Result;
 use fleet_registry::{
-    Registry,
-    copies::{Clusters, Lag, State, Status},
+    Cluster, Error, Registry,
+    copies::{Clusters, Lag, State, Status, strays},
 };
+use kube::ResourceExt;
 use tokio::time::sleep;
 
 use super::report::{CopyRow, Report};
@@ -15,7 +19,7 @@ use crate::{copies::words, install::rights::Right};
 /// A change reaches its copy within this. One that was on its way is no finding.
 const USUAL_LAG: Duration = Duration::from_secs(1);
 
-pub async fn all(hub: &Registry, report: &mut Report) -> Result<()> {
+pub async fn all(hub: &Registry, objects: &[Cluster], report: &mut Report) -> Result<()> {
     // That is a finding of its own, and the controller goes by a file that cannot be read here.
     if hub.settings.broken_integrations.is_some() {
         return Ok(());
@@ -25,6 +29,7 @@ pub async fn all(hub: &Registry, report: &mut Report) -> Result<()> {
         sleep(USUAL_LAG).await;
         statuses = look(hub, report).await?;
     }
+    recorded_strays(hub, objects, &statuses, report).await?;
     for status in statuses {
         let (place, state) = (status.place(), words(&status.state));
         let advice = match status.state {
@@ -47,6 +52,54 @@ pub async fn all(hub: &Registry, report: &mut Report) -> Result<()> {
             secret: status.secret,
             state,
         });
+    }
+    Ok(())
+}
+
+/// The copies that a removed entry has left, for a user who may not list Secrets everywhere.
+async fn recorded_strays(
+    hub: &Registry,
+    clusters: &[Cluster],
+    statuses: &[Status],
+    report: &mut Report,
+) -> Result<()> {
+    let seen = statuses
+        .iter()
+        .filter_map(|it| Some((it.namespace.clone(), it.secret.clone()?)));
+    let seen: HashSet<_> = seen.collect();
+    let known: HashSet<_> = (statuses.iter())
+        .map(|it| (&*it.cluster, it.kind, &*it.namespace))
+        .collect();
+    for cluster in clusters {
+        let name = cluster.name();
+        let places = strays::recorded(hub, cluster).unwrap_or_else(|damage| {
+            report.find("copy", name, damage);
+            Vec::new()
+        });
+        for (kind, namespace) in places {
+            if known.contains(&(name, kind, &namespace)) {
+                continue;
+            }
+            let mut found = match strays::find(hub, cluster, kind, &namespace).await {
+                Err(unseen @ Error::CopyUnseen { .. }) => {
+                    report.find("copy", name, unseen);
+                    continue;
+                }
+                found => found?,
+            };
+            if found.is_empty() && cluster.token_created().is_some() {
+                report.find("copy", name, format_args!("its copy for {kind} in {namespace} has gone, which the controllers may not see, so they revoke none of its tokens; run `kubectl fleet rotate {name}`"));
+            }
+            found.retain(|copy| !seen.contains(&(namespace.clone(), copy.name_any())));
+            for copy in found {
+                let (secret, state) = (copy.name_any(), words(&State::Abandoned));
+                report.find(
+                    "copy",
+                    name,
+                    format_args!("{kind} {namespace}/{secret}: {state}"),
+                );
+            }
+        }
     }
     Ok(())
 }

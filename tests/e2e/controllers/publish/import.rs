@@ -251,7 +251,7 @@ async fn a_rerun_after_a_rename_does_not_hide_a_renewal() -> Result<()> {
 
 #[tokio::test]
 async fn an_import_that_a_detach_overtakes_gives_the_secret_back() -> Result<()> {
-    let (rig, member) = (rig("").await?, member().await?);
+    let (rig, member) = (rig(BOTH).await?, member().await?);
     let login = config(member, member.token()?);
     let theirs = argocds_own("theirs", "prod", member.server(), &login);
     let before = rig.create(&theirs).await?;
@@ -260,7 +260,11 @@ async fn an_import_that_a_detach_overtakes_gives_the_secret_back() -> Result<()>
     let detach_before_the_label = async {
         let mut is_detached = false;
         while let Some(write) = writes.recv().await {
-            if !is_detached && write.request.path.contains("/secrets/theirs") {
+            if is_detached {
+                // The controller is quicker than the import's next write.
+                let is_argocds = |it: &Value| it["metadata"]["labels"][COPY_OF].is_null();
+                rig.until(THEIRS, is_argocds).await?;
+            } else if write.request.path.contains("/secrets/theirs") {
                 rig.fleet("detach prod").ok().await?;
                 is_detached = true;
             }
@@ -273,7 +277,7 @@ async fn an_import_that_a_detach_overtakes_gives_the_secret_back() -> Result<()>
         detach = detach_before_the_label => bail!("the proxy ended: {detach:?}"),
     }
     let after = rig.get(kinds::SECRET, THEIRS).await?;
-    for part in ["labels", "annotations"] {
+    for part in ["uid", "labels", "annotations"] {
         assert_eq!(after["metadata"][part], before["metadata"][part]);
     }
     Ok(())

@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
+use crate::argocd;
 use crate::history::{Frame, History};
 use crate::operations::{Effect, FORMER_ID, MOVED_TO, PROTECTED, label_of};
 use crate::schedule::Side;
@@ -59,6 +60,13 @@ impl Success<'_> {
                     .map(|it| String::from_utf8_lossy(&it.0))
                     .any(|it| it.contains(MOVED_TO))
             }),
+            Effect::Import => {
+                ensure!(
+                    argocd::is_imported(&self.at_exit.snapshot),
+                    "Argo CD's Secret is no copy"
+                );
+                self.edited(|secret| secret.annotations().contains_key(argocd::IMPORTED_FROM))
+            }
             Effect::Replace(name) => {
                 self.joined(name)?;
                 self.edited(|secret| !secret.annotations().values().any(|it| it == FORMER_ID))

@@ -1,0 +1,163 @@
+//! Strays: the copies that no `publish` entry keeps in step, because theirs has been removed.
+//!
+//! A stray may still be in use, and no hook guards it. The rights in its namespace went with the
+//! entry, so the controllers know of it only from the cluster's [record](super::record).
+
+use fleet_core::{
+    integrations::{CopyKind, Integrations, Publish},
+    keys::{annotation::COPY_LIMITS, label},
+    name::is_dns_label,
+    rules::{self, Detach},
+    usage::{Lookup, Source, scan_sources},
+};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, Client, ResourceExt, api::ListParams};
+use serde_json::json;
+
+use super::{
+    marks::{cluster_of, other_registry},
+    origin::{belongs_to, is_imported, is_made_from, was_imported_as},
+    record::CopyRecords,
+    render::Format,
+};
+use crate::{
+    api::optional,
+    cluster::Cluster,
+    dry_run::DryRun,
+    error::{Context, Error, Result},
+    registry::Registry,
+    settings::Settings,
+};
+
+/// The entries for Secrets. They count only for the registry that the policy names.
+pub(super) fn entries<'a>(settings: &'a Settings, registry: &str) -> Vec<(Format, &'a Publish)> {
+    let entries = settings.integrations.publish.iter();
+    let entries = entries.filter(|_| settings.policy.namespace() == registry);
+    let entries = entries.filter_map(|entry| Some((Format::of(entry.kind)?, entry)));
+    entries.collect()
+}
+
+/// The copies outside the namespaces of `entries`. `None` unless the user may list every Secret.
+pub(super) async fn outside(
+    hub: &Client,
+    entries: &[(Format, &Publish)],
+) -> kube::Result<Option<Vec<Secret>>> {
+    let not_in = |(_, entry): &(_, &Publish)| format!("metadata.namespace!={}", entry.namespace);
+    let mut which = ListParams::default().labels(label::COPY_OF);
+    which.field_selector =
+        (!entries.is_empty()).then(|| Vec::from_iter(entries.iter().map(not_in)).join(","));
+    let listed = optional(Api::<Secret>::all(hub.clone()).list(&which).await)?;
+    Ok(listed.map(|list| list.items))
+}
+
+/// [`outside`] the entries of `registry`.
+pub(crate) async fn list(registry: &Registry) -> Result<Vec<Secret>> {
+    let entries = entries(&registry.settings, registry.namespace());
+    let listed = outside(&registry.client, &entries).await;
+    Ok(listed
+        .context("cannot list the copies")?
+        .unwrap_or_default())
+}
+
+/// The kind and namespace of each stray that `cluster` has on record.
+pub fn recorded(registry: &Registry, cluster: &Cluster) -> Result<Vec<(CopyKind, String)>> {
+    let entries = entries(&registry.settings, registry.namespace());
+    let is_stray = |&(kind, namespace): &(CopyKind, &str)| {
+        let mut entries = entries.iter().map(|(_, entry)| entry);
+        // The namespace goes into a URL.
+        is_dns_label(namespace) && !entries.any(|it| it.kind == kind && it.namespace == namespace)
+    };
+    let records = records_of(cluster)?;
+    let places = records.published().filter(is_stray);
+    Ok(places.map(|(kind, it)| (kind, it.to_owned())).collect())
+}
+
+fn records_of(cluster: &Cluster) -> Result<CopyRecords> {
+    CopyRecords::of(cluster).map_err(|damage| Error::CopiesUnknown(damage.to_string()))
+}
+
+/// The strays of `cluster` in one of its [`recorded`] places.
+pub async fn find(
+    registry: &Registry,
+    cluster: &Cluster,
+    kind: CopyKind,
+    namespace: &str,
+) -> Result<Vec<Secret>> {
+    let secrets = Api::<Secret>::namespaced(registry.client.clone(), namespace);
+    let listed = secrets
+        .list(&ListParams::default().labels(label::COPY_OF))
+        .await;
+    let listed = optional(listed).context("cannot list the copies")?;
+    let mut copies = listed.map(|it| it.items).ok_or_else(|| Error::CopyUnseen {
+        kind,
+        namespace: namespace.to_owned(),
+    })?;
+    copies.retain(|copy| Format::of_copy(copy) == Format::of(kind) && is_of(copy, cluster));
+    Ok(copies)
+}
+
+/// A stray does not follow a rename, so its label may have a former name of its cluster.
+fn is_of(copy: &Secret, cluster: &Cluster) -> bool {
+    let registry = cluster.metadata().namespace.as_deref().unwrap_or_default();
+    let is_named = cluster_of(copy) == Some(cluster.name());
+    if other_registry(copy, registry).is_some() {
+        false
+    } else if is_imported(copy) {
+        is_named && belongs_to(copy, cluster) || was_imported_as(copy, cluster)
+    } else {
+        is_named || is_made_from(copy, cluster)
+    }
+}
+
+/// The strays in the [`recorded`] places of `cluster`. A place without one is taken off the record,
+/// so that the controllers, which may not look there, revoke the cluster's tokens again.
+pub async fn review(registry: &Registry, cluster: &Cluster) -> Result<Vec<Secret>> {
+    let (mut records, mut strays, mut has_changed) = (records_of(cluster)?, Vec::new(), false);
+    for (kind, namespace) in recorded(registry, cluster)? {
+        let found = find(registry, cluster, kind, &namespace).await?;
+        records.entry(kind, &namespace).published = !found.is_empty();
+        has_changed |= found.is_empty();
+        strays.extend(found);
+    }
+    if has_changed {
+        let changes = json!({"annotations": {COPY_LIMITS: records.to_string()}});
+        // A record that stays only keeps the controllers careful, and the next review tries again.
+        let _ = (registry.patch(&mut cluster.clone(), changes, DryRun::None)).await;
+    }
+    Ok(strays)
+}
+
+/// The in-use rule for the strays of `cluster`. A user who may not look is stopped only if the
+/// detach `revokes` a token, as that alone would cut their users off.
+pub(crate) async fn require_unused(
+    registry: &Registry,
+    cluster: &Cluster,
+    revokes: bool,
+) -> Result<()> {
+    let outside = registry.strays().await?.iter();
+    let mut strays = Vec::from_iter(outside.filter(|copy| is_of(copy, cluster)).cloned());
+    for (kind, namespace) in recorded(registry, cluster)? {
+        match find(registry, cluster, kind, &namespace).await {
+            Err(Error::CopyUnseen { .. }) if !revokes => {}
+            found => strays.extend(found?),
+        }
+    }
+    strays.sort_by_key(|copy| (copy.namespace(), copy.name_any()));
+    strays.dedup_by_key(|copy| copy.uid());
+    for copy in strays {
+        let (Some(format), Some(name)) = (Format::of_copy(&copy), cluster_of(&copy)) else {
+            continue;
+        };
+        let mut former = Integrations::default();
+        let namespace = copy.namespace().unwrap_or_default();
+        former.publish.push(Publish::new(format.kind(), namespace));
+        let sources = Source::of_integrations(&former, registry.namespace());
+        let usage = scan_sources(&registry.client, sources).await;
+        match usage.and_then(|usage| usage.uses_of(name)) {
+            Ok(uses) => rules::require_unused(cluster.name(), Detach::Delete, &uses)?,
+            Err(unknown) if revokes => Err(rules::usage_unknown(cluster.name(), &unknown))?,
+            Err(_) => {}
+        }
+    }
+    Ok(())
+}
