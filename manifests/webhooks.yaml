@@ -191,3 +191,30 @@ webhooks:
     matchConditions:
       - name: defines-managed-clusters
         expression: oldObject.metadata.name == 'managedclusters.cluster.open-cluster-management.io'
+  # The API server itself lets through every other Secret, and everyone who may request the token.
+  - name: token-secrets.kubectl-fleet.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: fleet-webhook
+        namespace: kubectl-fleet-system
+        port: 8443
+        path: /validate
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [secrets]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+    matchConditions:
+      - name: grants-a-forbidden-token
+        expression: >-
+          object.?type.orValue('') == 'kubernetes.io/service-account-token'
+          && [object.metadata.?annotations[?'kubernetes.io/service-account.name'].orValue('')].all(account,
+          (request.operation == 'CREATE' || account != oldObject.metadata.?annotations[?'kubernetes.io/service-account.name'].orValue(''))
+          && (request.userInfo.username == 'system:serviceaccount:kubectl-fleet-system:fleet-controllers'
+          || request.namespace == 'vela-system'
+          && !authorizer.group('').resource('serviceaccounts').subresource('token').namespace(request.namespace).name(account).check('create').allowed()))

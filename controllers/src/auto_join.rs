@@ -5,6 +5,7 @@
 //! a Cluster, not even a finalizer.
 
 mod departure;
+mod failures;
 mod joining;
 mod keeper;
 mod known;
@@ -13,12 +14,13 @@ mod pass;
 mod source;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use fleet_core::integrations::AutoJoin;
 use fleet_core::login::Access;
+use fleet_registry::join_failures::JoinFailures;
 use fleet_registry::watch;
 use futures::future::{BoxFuture, ready};
 use futures::stream::{self, StreamExt};
@@ -27,10 +29,12 @@ use kube::ResourceExt;
 use kube::api::ApiResource;
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher::Config;
+use prometheus_client::registry::Registry;
 
 use crate::capi;
 use crate::hub::Hub;
 use crate::runtime::{Context, Controller, Workers, positive_duration};
+use failures::Failures;
 use keeper::Keeper;
 use known::Known;
 use origin::Origin;
@@ -41,7 +45,7 @@ use source::Facts;
 #[group(skip)]
 #[command(next_help_heading = "The capi controller")]
 pub struct Settings {
-    /// How long a member whose Cluster has gone must be silent before it is detached
+    /// How long a member whose Cluster has gone must be silent to be detached, or answer to stay for good
     #[arg(long, env = "FLEET_CAPI_DETACH_AFTER", value_name = "DURATION")]
     #[arg(default_value = "15m", value_parser = positive_duration)]
     capi_detach_after: Duration,
@@ -55,11 +59,21 @@ pub struct Settings {
 pub struct CapiController {
     settings: Settings,
     context: Context,
+    failures: Failures,
 }
 
 impl CapiController {
-    pub fn new(settings: Settings, context: Context) -> Self {
-        Self { settings, context }
+    pub fn new(
+        settings: Settings,
+        context: Context,
+        failures: Arc<Mutex<JoinFailures>>,
+        registry: &mut Registry,
+    ) -> Self {
+        Self {
+            settings,
+            context,
+            failures: Failures::register(registry, failures),
+        }
     }
 
     /// Starts over whenever the `autoJoin` entries change.
@@ -69,7 +83,12 @@ impl CapiController {
             let before = std::mem::replace(&mut last, now.auto_join.clone());
             ready((before != last).then(|| last.clone()))
         });
-        let shared = Arc::new(Shared::new(self.settings, hub, resource));
+        let shared = Arc::new(Shared::new(
+            self.settings,
+            hub,
+            resource,
+            self.failures.clone(),
+        ));
         let mut entries = updates.next().await;
         while let Some(current) = entries {
             entries = tokio::select! {

@@ -30,11 +30,13 @@ mod writer;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use fleet_core::{client::within, probe::cluster_id, watch::RETRY};
 use futures::future::BoxFuture;
 use prometheus_client::registry::Registry;
 use tokio::sync::Notify;
 
-use crate::runtime::{Backoff, Context, Controller};
+use crate::hub::TIMEOUT;
+use crate::runtime::{Backoff, Context, Controller, describe};
 use backlog::Backlog;
 use database::Database;
 use metrics::Metrics;
@@ -66,6 +68,23 @@ impl Inventory {
             metrics: Metrics::register(registry),
         })
     }
+
+    /// No row is written or deleted until this is known.
+    async fn hub_id(&self) -> String {
+        let mut retry = RETRY;
+        loop {
+            let error = match within(TIMEOUT, cluster_id(&self.context.client)).await {
+                Ok(Ok(Some(id))) => return id,
+                Ok(Ok(None)) => {
+                    "it may not get the namespace kube-system; run `kubectl fleet install`".into()
+                }
+                Ok(Err(error)) => describe(&error),
+                Err(error) => describe(&error),
+            };
+            tracing::warn!(error, "cannot read the hub's id; will retry");
+            tokio::time::sleep(retry.next_delay()).await;
+        }
+    }
 }
 
 impl Controller for Inventory {
@@ -76,6 +95,8 @@ impl Controller for Inventory {
             let state = State {
                 context: &self.context,
                 metrics,
+                hub_id: self.hub_id().await,
+                adopts: settings.inventory_adopt,
                 sweep_period: settings.sweep_period(),
                 outage_retry: Backoff::new(
                     FIRST_RETRY,

@@ -92,7 +92,12 @@ fn build(
     registry: &mut Registry,
 ) -> anyhow::Result<Arc<dyn Controller>> {
     match name {
-        Name::Capi => Ok(Arc::new(auto_join::CapiController::new(args.capi, context))),
+        Name::Capi => Ok(Arc::new(auto_join::CapiController::new(
+            args.capi,
+            context,
+            Arc::clone(&elector.join_failures),
+            registry,
+        ))),
         Name::Gitops => Ok(Arc::new(gitops::GitopsController::new(
             &args.gitops,
             context,

@@ -17,7 +17,7 @@ use crate::secret::{Data, SecretView, data_for};
 use crate::{Policy, kubeconfig};
 
 /// What commands have learned about a cluster, and completion cannot work out again.
-const RECORDED: [&str; 10] = [
+const RECORDED: [&str; 13] = [
     annotation::CLUSTER_ID,
     annotation::VERSION,
     annotation::ACCOUNT,
@@ -28,6 +28,9 @@ const RECORDED: [&str; 10] = [
     annotation::JOINED_FROM_UID,
     annotation::JOINED_LABELS,
     annotation::IMPORTED_FROM,
+    annotation::ROLE,
+    annotation::COPY_LIMITS,
+    annotation::FIRST_UID,
 ];
 /// Carried over with [`RECORDED`]. Commands remove these, so their absence alone shows nothing.
 const MARKS: [&str; 3] = [
@@ -147,7 +150,7 @@ pub fn blame_kubeconfig(secret: SecretView<'_>, refusal: Refusal) -> Refusal {
 
 fn derive(old: Option<SecretView<'_>>, new: SecretView<'_>) -> Completed {
     let connection = kubeconfig_in(new).and_then(|(_, text)| kubeconfig::stored(text).ok());
-    let offered = connection.as_ref().map(data_for).unwrap_or_default();
+    let offered = (connection.as_ref()).map_or_else(|| default_trust(old, new), data_for);
     let mut completed = Completed::unchanged(new);
     let mut derived = BTreeSet::new();
 
@@ -200,6 +203,20 @@ fn derive(old: Option<SecretView<'_>>, new: SecretView<'_>) -> Completed {
         Some(derived).filter(|keys| !keys.is_empty()),
     );
     completed
+}
+
+/// In KubeVela's format, a Secret without a CA key is not verified. One that asks to be completed
+/// gets an empty key, which means the system's roots, unless it is an unverified cluster already.
+fn default_trust(old: Option<SecretView<'_>>, new: SecretView<'_>) -> Data {
+    let has_ca = |secret: SecretView<'_>| {
+        secret.data.contains_key(data::CA) || secret.data.contains_key(data::LEGACY_CA)
+    };
+    // A rename writes the cluster's data as it was under the old name.
+    let earlier = old.or(new.annotation(annotation::RENAMED_FROM).map(|_| new));
+    let was_unverified = earlier.is_some_and(|it| it.is_cluster() && !has_ca(it));
+    let is_asked = new.asks_to_join() || new.lists_as_derived(data::CA);
+    let applies = is_asked && !was_unverified && new.value(data::ENDPOINT).is_some();
+    Data::from_iter(applies.then(|| (data::CA.to_owned(), Default::default())))
 }
 
 /// The kubeconfig in the Secret, and its key.

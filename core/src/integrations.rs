@@ -1,6 +1,4 @@
 //! What the hub does for other tools: key `integrations.yaml` of the policy's ConfigMap.
-//!
-//! It is a key of its own because released programs refuse unknown fields in `policy.yaml`.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -92,6 +90,41 @@ pub enum AutoJoinKind {
 #[error("{key} is broken: {0}", key = keys::INTEGRATIONS_KEY)]
 pub struct BrokenIntegrations(String);
 
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SharedAutoJoin {
+    #[error(
+        "autoJoin has several entries, and a Cluster in {0} could give itself any label, and so draw others' workloads; list the keys that each entry may set under `labels`, or write `labels: []`"
+    )]
+    AnyLabel(String),
+    #[error(
+        "autoJoin could give a Cluster in {} the name that is meant for one in {}; give each entry `name: \"{{name}}.{{namespace}}\"`, which renames no member",
+        .0[1], .0[0]
+    )]
+    SameName([String; 2]),
+}
+
+impl AutoJoin {
+    /// The member's name for the Cluster `cluster`.
+    pub fn member_name(&self, cluster: &str) -> String {
+        let pattern = self.name.as_deref().unwrap_or("{name}");
+        let pattern = pattern.replace("{namespace}", &self.namespace);
+        pattern.replace("{name}", cluster)
+    }
+
+    /// Two entries keep their names apart if those must begin, or end, with different text.
+    fn may_name_alike(&self, other: &Self) -> bool {
+        let patterns = [self, other].map(|entry| entry.member_name("*"));
+        let [first, second] = patterns
+            .each_ref()
+            .map(|it| it.split('*').next().unwrap_or(it));
+        let may_begin_alike = first.starts_with(second) || second.starts_with(first);
+        let [first, second] = patterns
+            .each_ref()
+            .map(|it| it.rsplit('*').next().unwrap_or(it));
+        may_begin_alike && (first.ends_with(second) || second.ends_with(first))
+    }
+}
+
 impl Integrations {
     pub fn from_config_map(config_map: &ConfigMap) -> Result<Self, BrokenIntegrations> {
         let data = config_map.data.as_ref();
@@ -160,6 +193,23 @@ impl Integrations {
         let listed = listed.chain(self.auto_join.iter().map(|entry| &entry.labels));
         for key in listed.flatten().flatten() {
             labels::check(key, "").map_err(|bad| BrokenIntegrations(bad.to_string()))?;
+        }
+        Ok(())
+    }
+
+    /// With several `autoJoin` namespaces, the authors in one must be able to take neither the
+    /// names of another nor whatever labels they like. A file that is stored still opens without this.
+    pub fn require_separate_auto_joins(&self) -> Result<(), SharedAutoJoin> {
+        for (index, first) in self.auto_join.iter().enumerate() {
+            for second in &self.auto_join[index + 1..] {
+                if let Some(open) = [first, second].iter().find(|it| it.labels.is_none()) {
+                    return Err(SharedAutoJoin::AnyLabel(open.namespace.clone()));
+                }
+                if first.may_name_alike(second) {
+                    let namespaces = [first, second].map(|it| it.namespace.clone());
+                    return Err(SharedAutoJoin::SameName(namespaces));
+                }
+            }
         }
         Ok(())
     }
@@ -288,6 +338,35 @@ mod tests {
         ] {
             let error = Integrations::parse(text).unwrap_err().to_string();
             assert!(error.contains(named), "{error}");
+        }
+    }
+
+    #[test]
+    fn several_auto_join_entries_need_labels_and_names_that_cannot_meet() {
+        let check = |first: &str, second: &str| {
+            let text = format!(
+                "autoJoin: [{{kind: capi, namespace: team, {first}}}, {{kind: capi, namespace: team-a, {second}}}]"
+            );
+            let file = Integrations::parse(&text).unwrap();
+            file.require_separate_auto_joins()
+        };
+        let named = |name| format!("labels: [], name: '{name}'");
+        let dotted = named("{name}.{namespace}");
+        assert_eq!(check(&dotted, &dotted), Ok(()));
+        assert_eq!(check(&named("a-{name}"), &named("b-{name}")), Ok(()));
+        let open = check(&dotted, "name: '{name}.{namespace}'");
+        assert_eq!(open, Err(SharedAutoJoin::AnyLabel("team-a".into())));
+        for (first, second) in [
+            ("{name}", "{name}.{namespace}"),
+            ("{namespace}-{name}", "{namespace}-{name}"),
+            ("a-{name}", "{name}-b"),
+            ("prod", "{name}"),
+        ] {
+            let refusal = check(&named(first), &named(second));
+            assert!(
+                matches!(refusal, Err(SharedAutoJoin::SameName(_))),
+                "{first}"
+            );
         }
     }
 

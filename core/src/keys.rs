@@ -95,6 +95,8 @@ pub mod annotation {
     pub const TOKEN_CREATED: &str = "kubectl-fleet.dev/token-created";
     /// On the controllers' Lease while its holder keeps every [`HEALTH`] up to date.
     pub const HEALTH_CURRENT: &str = "kubectl-fleet.dev/health-current";
+    /// On the controllers' Lease, as JSON: why each Cluster that should join cannot.
+    pub const JOIN_FAILURES: &str = "kubectl-fleet.dev/join-failures";
     /// Holds a copy of the credential, so it is never printed or carried over.
     pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 }

@@ -7,10 +7,12 @@ mod argocd;
 mod copies;
 mod force;
 mod leave;
+mod placement;
 mod protected;
 mod refusal;
 mod reroute;
 mod selector;
+mod token_secret;
 mod two_credentials;
 mod uses;
 mod warning;
@@ -20,17 +22,19 @@ use std::fmt::Display;
 use jiff::Timestamp;
 
 pub use self::{
-    argocd::{ArgoEdit, Harm, generated_for},
+    argocd::{ArgoEdit, Harm, all_users, generated_for},
     copies::{ClusterEdit, Consequences},
     force::{
         FORCE_DETACH_LIMIT, FORCE_DETACH_RESOURCE, FORCE_DETACH_VERB, force_forbidden, is_forced,
         sets_force,
     },
     leave::leave_value,
+    placement::{Displaced, lost_labels},
     protected::Protected,
     refusal::{Refusal, Rule},
     reroute::Reroute,
     selector::SelectorRefusal,
+    token_secret::TokenGrant,
     two_credentials::TwoCredentials,
     uses::{Disruption, in_use, require_secret_unused, require_unused},
     warning::{EXPIRY_WARNING, Warning, warnings},

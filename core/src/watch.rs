@@ -182,6 +182,14 @@ impl<S: Source> Watch<S> {
             let event = event.try_map(|object| self.source.read(object));
             return event.inspect_err(|_| self.position = None);
         }
+        // The server has restarted, or this process has stood still. If etcd was restored meanwhile,
+        // its versions now stand for other changes, and a watch from ours would skip some.
+        if !self.watcher.resumes && self.connection.as_ref().is_some_and(|it| !it.is_due()) {
+            return Err(ApiError::Refused {
+                code: StatusCode::GONE,
+                message: "the watch was interrupted".into(),
+            });
+        }
         if self.next_request > Instant::now() {
             sleep_until(self.next_request).await;
         }

@@ -13,6 +13,7 @@ pub(crate) mod marks;
 mod obstacle;
 pub(crate) mod origin;
 pub mod profile;
+pub mod prune;
 mod record;
 mod render;
 pub mod strays;

@@ -9,6 +9,7 @@ use crate::{
     cluster::Cluster,
     copies::{origin, strays},
     dry_run::DryRun,
+    endpoint::require_encrypted,
     error::{Error, Result},
     guard,
     minted::Minted,
@@ -286,6 +287,20 @@ pub async fn release(
         }
     }
     outcome
+}
+
+/// [`release`] for a name that the hub no longer has, so that only `admin` can reach its member.
+pub async fn release_forgotten(
+    registry: &Registry,
+    name: &str,
+    admin: &Access,
+) -> Result<Vec<(Minted, Revoked)>> {
+    require_encrypted(&admin.server, None)?;
+    let revoke = async {
+        let session = Session::sign_in(admin, &registry.options.member_client).await?;
+        token::revoke_forgotten(registry, &session, name).await
+    };
+    registry.deadline().run(revoke).await
 }
 
 async fn release_through(

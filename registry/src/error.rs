@@ -70,6 +70,8 @@ pub enum Error {
     StoredFails(String),
     #[error("its stored credential does not have that role")]
     StoredLacksRole,
+    #[error("{0} writes its Secret, and would put the revoked token back")]
+    WrittenByAnother(String),
     #[error("its credential is not a token that join made")]
     NotMinted,
     #[error("its token has been revoked on the member; join it with a kubeconfig that works")]

@@ -26,6 +26,7 @@ mod hooks;
 pub mod identity;
 pub mod import;
 pub mod join;
+pub mod join_failures;
 mod listing;
 mod minted;
 pub mod namespace;

@@ -8,9 +8,9 @@ use fleet_core::{
     foreign::ManagedCluster,
     integrations::CopyKind,
     keys, probe,
-    rules::generated_for,
+    rules::all_users,
     secret::SecretView,
-    usage::{Lookup, Source, Usage, UsageUnknown, Use, argocd::ApplicationSet, scan_sources},
+    usage::{Source, Usage, UsageUnknown, Use, argocd::ApplicationSet, scan_sources},
 };
 use k8s_openapi::{
     api::{authorization::v1::ResourceAttributes, core::v1::Secret},
@@ -150,12 +150,7 @@ impl Registry {
     /// All that a detach of the cluster would harm: its users, and the Applications that
     /// ApplicationSets make for it and deploy elsewhere.
     pub async fn uses_of(&self, cluster: &str) -> Result<Vec<Use>, UsageUnknown> {
-        let usage = self.usage().await?;
-        let mut uses = usage.uses_of(cluster)?;
-        let mut generated = generated_for(cluster, usage, self.application_sets().await?)?;
-        generated.retain(|it| !uses.contains(it));
-        uses.append(&mut generated);
-        Ok(uses)
+        all_users(cluster, self.usage().await?, self.application_sets().await?)
     }
 
     /// Every ApplicationSet, or none unless the fleet is published to Argo CD.

@@ -19,6 +19,6 @@ pub(crate) use self::{
     names::AccountNames,
     replacement::{Order, Replacement},
     restore::{Claim, claim, return_borrowed},
-    revoke::revoke_departed,
+    revoke::{revoke_departed, revoke_forgotten},
 };
 pub use self::{predecessor::Predecessor, revoke::Revoked};

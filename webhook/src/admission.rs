@@ -28,6 +28,7 @@ use fleet_core::policy::Mode;
 use fleet_core::rules::Rule;
 use fleet_core::text::printable;
 use fleet_registry::policy::Follower;
+use fleet_registry::single_flight::SingleFlight;
 use http::StatusCode;
 use kube::Client;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -83,6 +84,7 @@ impl Admission {
                 client,
                 policy,
                 index,
+                has_managed_clusters: SingleFlight::default(),
             },
             metrics,
             log: Log::default(),

@@ -47,7 +47,6 @@ pub struct Index {
     /// Runs all that parses objects, so that a large one holds up no review.
     reader: Handle,
     sources: Mutex<Vec<(Arc<Prover>, AbortHandle)>>,
-    managed_clusters: Arc<Mirror>,
     scans: SingleFlight<Outcome>,
     set_lists: SingleFlight<Outcome<[ApplicationSet]>>,
     timeout: Duration,
@@ -64,15 +63,12 @@ impl Index {
         list_bytes: usize,
     ) -> io::Result<Arc<Self>> {
         let reader = own_thread("usage")?;
-        let managed_clusters = Arc::new(Mirror::new(Source::managed_clusters()));
-        reader.spawn(Arc::clone(&managed_clusters).run(client.clone()));
         let index = Arc::new(Self {
             client,
             policy,
             metrics,
             reader,
             sources: Mutex::default(),
-            managed_clusters,
             scans: SingleFlight::gathering(),
             set_lists: SingleFlight::gathering(),
             timeout,
@@ -89,15 +85,6 @@ impl Index {
     /// What the watches know. Finding nothing there proves nothing.
     pub fn cache(&self) -> impl Lookup {
         Cache(self)
-    }
-
-    /// Whether a ManagedCluster may have this name, for all that the watches know.
-    pub fn may_be_managed(&self, cluster: &str) -> bool {
-        let key = [Key::Cluster(cluster.into())];
-        let managed = || self.managed_clusters.known(&key, AddonTrackers::Kept);
-        !self.managed_clusters.health().live
-            || !Found::from(managed()).is_empty()
-            || !self.cache().find(&key).is_ok_and(|found| found.is_empty())
     }
 
     /// Evidence that includes all that the API server acknowledged before this call.

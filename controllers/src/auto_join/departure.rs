@@ -1,15 +1,19 @@
 //! A member whose Cluster has gone.
 //!
-//! `clusterctl move` deletes a Cluster and leaves its member running, and a controller that was
-//! down at the time sees no difference. So only the member's own silence leads to a detach.
+//! `clusterctl move` deletes a Cluster and leaves its member running. Such a member is *released*:
+//! it stays in the fleet, and no longer has anything to do with a Cluster of that name. A controller
+//! that missed the move goes by the member: it is released if it goes on answering, and detached
+//! if it stays silent.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use fleet_core::keys::annotation::{JOINED_FROM, JOINED_FROM_UID, JOINED_LABELS};
 use fleet_core::probe::{Reason, within};
 use fleet_registry::detach::detach_unchanged;
+use fleet_registry::edit::{Changes, edit};
 use fleet_registry::probe::{Measured, probe};
-use fleet_registry::{Cluster, Error};
+use fleet_registry::{Cluster, DryRun, Error};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ObjectReference;
 use tokio::time::Instant;
@@ -24,8 +28,9 @@ const PROBES: u32 = 10;
 
 #[derive(Default)]
 pub struct Departure {
-    silent_since: Option<Instant>,
-    /// The silence is timed anew when this changes, since a new address or credential may work.
+    /// Whether the member was silent at the last probe, and since when each probe has found the same.
+    streak: Option<(bool, Instant)>,
+    /// The streak is timed anew when this changes, since a new address or credential may work.
     probed: Probed,
 }
 
@@ -55,6 +60,7 @@ impl Departure {
         shared: &Shared,
         source: &Source,
         name: &str,
+        was_moved: bool,
     ) -> (Option<ObjectReference>, Outcome) {
         let registry = shared.hub.registry();
         let member = match registry.deadline().run(registry.cluster(name)).await {
@@ -68,17 +74,21 @@ impl Departure {
             Err(error) => return (None, Outcome::failed("NotDetached", &error.into())),
         };
         let about = reference(&member);
-        let outcome = self.try_detach(shared, source, member).await;
-        let outcome = outcome.unwrap_or_else(|error| {
-            Outcome::failed(
-                "NotDetached",
-                &error.context("its Cluster has gone and it does not answer"),
-            )
-        });
+        let outcome = if was_moved {
+            release(shared, source, member).await
+        } else {
+            let outcome = self.follow_probe(shared, source, member).await;
+            outcome.unwrap_or_else(|error| {
+                Outcome::failed(
+                    "NotDetached",
+                    &error.context("its Cluster has gone and it does not answer"),
+                )
+            })
+        };
         (Some(about), outcome)
     }
 
-    async fn try_detach(
+    async fn follow_probe(
         &mut self,
         shared: &Shared,
         source: &Source,
@@ -88,26 +98,31 @@ impl Departure {
         let (name, again) = (member.name().to_owned(), Next::After(patience / PROBES));
         let cluster = format!("Cluster {}/{}", source.namespace, source.name);
         if std::mem::replace(&mut self.probed, Probed::of(&member)) != self.probed {
-            self.silent_since = None;
+            self.streak = None;
         }
         let mut measured = Measured::default();
         let probed = within(TIMEOUT, probe(&registry, &member, false, &mut measured)).await;
         let limit = humantime::format_duration(patience);
-        if !probed.is_err_and(|failure| is_silence(failure.reason)) {
-            self.silent_since = None;
-            let note = format!(
-                "{cluster} has gone, but the member answers, as after a move. It stays until it has been silent for {limit}; to keep it for good, remove its annotation kubectl-fleet.dev/joined-from"
-            );
-            return Ok(Outcome::normal("Kept", note, again));
-        }
-        let silent_since = self
-            .silent_since
-            .replace(self.silent_since.unwrap_or_else(Instant::now));
-        if silent_since.is_none_or(|since| since.elapsed() < patience) {
-            let note = format!(
-                "{cluster} has gone and the member does not answer; it is detached if that lasts {limit}"
-            );
-            return Ok(Outcome::warning("Silent", note, again));
+        let is_silent = probed.is_err_and(|failure| is_silence(failure.reason));
+        self.streak
+            .take_if(|(was_silent, _)| *was_silent != is_silent);
+        let has_lasted = (self.streak).is_some_and(|(_, since)| since.elapsed() >= patience);
+        self.streak.get_or_insert((is_silent, Instant::now()));
+        match (is_silent, has_lasted) {
+            (false, false) => {
+                let note = format!(
+                    "{cluster} has gone, but the member answers, as after a move; it stays for good if that lasts {limit}"
+                );
+                return Ok(Outcome::normal("Kept", note, again));
+            }
+            (false, true) => return Ok(release(shared, source, member).await),
+            (true, false) => {
+                let note = format!(
+                    "{cluster} has gone and the member does not answer; it is detached if that lasts {limit}"
+                );
+                return Ok(Outcome::warning("Silent", note, again));
+            }
+            (true, true) => {}
         }
         let _turn = shared.turns.acquire().await?;
         if shared.read(source).await?.is_some() {
@@ -125,6 +140,30 @@ impl Departure {
         );
         Ok(Outcome::normal("Detached", note, Next::Rest))
     }
+}
+
+async fn release(shared: &Shared, source: &Source, member: Cluster) -> Outcome {
+    let keys = [JOINED_FROM, JOINED_FROM_UID, JOINED_LABELS];
+    let (registry, annotations) = (
+        shared.hub.registry(),
+        keys.map(|key| (key.to_owned(), None)).into(),
+    );
+    if let Err(error) = edit(
+        &registry,
+        member,
+        &Changes::new(),
+        &annotations,
+        DryRun::None,
+    )
+    .await
+    {
+        return Outcome::failed("NotReleased", &error.into());
+    }
+    let Source { namespace, name } = source;
+    let note = format!(
+        "Cluster {namespace}/{name} has been moved away; the member stays in the fleet, as if it had joined by hand"
+    );
+    Outcome::normal("Released", note, Next::Rest)
 }
 
 /// Whether a failed probe suggests that the member is gone. One that refuses the token, or answers

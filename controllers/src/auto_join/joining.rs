@@ -5,7 +5,8 @@ use fleet_core::integrations::{AutoJoin, carried_labels};
 use fleet_core::labels::Labels;
 use fleet_core::probe::{self, Proof};
 use fleet_core::rules::Rule;
-use fleet_core::{Connection, client};
+use fleet_core::secret::Contents;
+use fleet_core::{ClusterName, Connection, Server, Trust, client};
 use fleet_registry::identity::Identity;
 use fleet_registry::join::{Candidate, JoinOptions, Joiner, Mint};
 use fleet_registry::{DryRun, Error, edit};
@@ -44,9 +45,10 @@ impl<'a> Joining<'a> {
         }
     }
 
-    pub async fn join(&self) -> Outcome {
-        let name = self.source.member_name(self.entry.name.as_deref());
-        let error = match self.try_join(&name).await {
+    /// A join that `has_failed` before is rehearsed first, so that retries write nothing.
+    pub async fn join(&self, has_failed: bool) -> Outcome {
+        let name = self.entry.member_name(&self.source.name);
+        let error = match self.try_join(&name, has_failed).await {
             Ok(outcome) => return outcome,
             Err(error) => error,
         };
@@ -81,8 +83,8 @@ impl<'a> Joining<'a> {
         )
     }
 
-    async fn try_join(&self, name: &str) -> Result<Outcome> {
-        let name = name.parse().map_err(Error::Name)?;
+    async fn try_join(&self, name: &str, has_failed: bool) -> Result<Outcome> {
+        let name: ClusterName = name.parse().map_err(Error::Name)?;
         let (connection, _) = self.sign_in().await?;
         let _turn = self.shared.turns.acquire().await?;
         if self.shared.read(self.source).await?.as_ref() != Some(self.cluster) {
@@ -91,17 +93,24 @@ impl<'a> Joining<'a> {
         let registry = self.shared.hub.registry();
         let hub_id = registry.deadline().run(registry.id()).await?;
         hub_id.context("the controllers may not read the namespace kube-system, and so cannot tell the hub from a member; run `kubectl fleet install`")?;
-        let options = JoinOptions {
-            mint: Mint::Always,
-            cluster_role: self.entry.cluster_role.clone(),
-            ..JoinOptions::default()
+        let join = async |dry_run| {
+            let options = JoinOptions {
+                mint: Mint::Always,
+                cluster_role: self.entry.cluster_role.clone(),
+                dry_run,
+                ..JoinOptions::default()
+            };
+            let candidate = Candidate {
+                labels: self.carried.clone(),
+                ..Candidate::new(name.clone(), connection.clone().into())
+            };
+            let joiner = Joiner::new(&registry, &options)?.on_behalf_of(self.wanted.annotations());
+            Box::pin(joiner.join(candidate)).await
         };
-        let candidate = Candidate {
-            labels: self.carried.clone(),
-            ..Candidate::new(name, connection.into())
-        };
-        let joiner = Joiner::new(&registry, &options)?.on_behalf_of(self.wanted.annotations());
-        let joined = Box::pin(joiner.join(candidate)).await?;
+        if has_failed {
+            join(DryRun::Server).await?;
+        }
+        let joined = join(DryRun::None).await?;
         let note = format!(
             "joined the fleet as \"{}\", with a token of its own",
             joined.name
@@ -138,11 +147,14 @@ impl<'a> Joining<'a> {
         // A Cluster that was moved back or restored has a new UID too, so the member decides.
         if origin.uid != self.cluster.uid {
             let (connection, proof) = self.sign_in().await?;
+            let stored = member.secret().and_then(|secret| secret.contents().ok());
+            let stored = stored.as_ref().and_then(Contents::server);
+            let is_vouched_for = stored.is_some_and(|it| is_same_server(it, &connection.server));
             let found = Identity {
                 id: proof.id,
                 endpoint: Some(connection.server.endpoint),
             };
-            if !found.is_same(&Identity::of(&member)) {
+            if !is_vouched_for || !found.is_same(&Identity::of(&member)) {
                 let note = format!(
                     "this is not the cluster that joined as \"{name}\" for an earlier Cluster of this name; run `kubectl fleet detach {name}`, and this one joins"
                 );
@@ -173,4 +185,13 @@ impl<'a> Joining<'a> {
             proof.with_context(|| format!("cannot sign in to {}", connection.server.endpoint))?;
         Ok((connection, proof))
     }
+}
+
+/// Any server can report a member's id, which is no secret. Only the member has a certificate from
+/// its own CA; without such a CA, it has to be reached in the same way.
+fn is_same_server(stored: &Server, found: &Server) -> bool {
+    let has_own_ca = matches!(stored.trust, Trust::Ca(_)) && found.endpoint.is_https();
+    let is_verified_alike =
+        found.trust == stored.trust && found.tls_server_name == stored.tls_server_name;
+    found == stored || has_own_ca && is_verified_alike
 }

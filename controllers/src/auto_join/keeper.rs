@@ -1,6 +1,6 @@
 //! One source's task: it looks at the Cluster and its member whenever either changes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,8 +10,10 @@ use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, timeout};
 
 use super::departure::Departure;
+use super::failures::Failure;
 use super::joining::Joining;
 use super::known::Inputs;
+use super::origin::Origin;
 use super::pass::{Next, Outcome, Report, Shared};
 use super::source::{Facts, Source};
 use crate::runtime::{Backoff, Key};
@@ -25,6 +27,8 @@ pub struct Keeper {
     source: Source,
     /// By the member's name, while the Cluster is gone.
     departures: HashMap<String, Departure>,
+    /// While the Cluster cannot join.
+    failure: Option<Failure>,
 }
 
 impl Keeper {
@@ -34,6 +38,7 @@ impl Keeper {
             entry: Arc::clone(entry),
             source,
             departures: HashMap::new(),
+            failure: None,
         }
     }
 
@@ -65,17 +70,30 @@ impl Keeper {
             .forget(&Key::namespaced(namespace, name));
     }
 
-    async fn reconcile(&mut self, Inputs { cluster, members }: Inputs) -> Next {
-        let (shared, source) = (&*self.shared, &self.source);
+    async fn reconcile(&mut self, inputs: Inputs) -> Next {
+        let Inputs {
+            cluster,
+            members,
+            moved,
+        } = inputs;
+        let (shared, source, mut next) = (&*self.shared, &self.source, Next::Rest);
+        let was_moved = |origin: &Origin| moved.as_ref() == Some(&origin.uid);
+        let departed = members
+            .iter()
+            .filter(|(_, it)| cluster.is_none() || was_moved(it));
+        let departed = BTreeMap::from_iter(departed);
         self.departures
-            .retain(|name, _| cluster.is_none() && members.contains_key(name));
-        let mut next = Next::Rest;
-        let Some(cluster) = cluster else {
-            for name in members.into_keys() {
-                let departure = self.departures.entry(name.clone()).or_default();
-                let (about, outcome) = departure.look(shared, source, &name).await;
-                next = next.min(report(shared, about.as_ref(), outcome).await);
-            }
+            .retain(|name, _| departed.contains_key(name));
+        // It is put back below if the Cluster still cannot join.
+        let failure = self.failure.take();
+        for (&name, origin) in &departed {
+            let departure = self.departures.entry(name.clone()).or_default();
+            let (about, outcome) = departure
+                .look(shared, source, name, was_moved(origin))
+                .await;
+            next = next.min(report(shared, about.as_ref(), outcome).await);
+        }
+        let Some(cluster) = cluster.as_ref().filter(|_| departed.is_empty()) else {
             return next;
         };
         let selector = self.entry.selector.as_ref();
@@ -83,13 +101,22 @@ impl Keeper {
         if !is_chosen || !cluster.is_in_service {
             return next;
         }
-        let about = self.reference(&cluster);
-        let joining = Joining::new(shared, &self.entry, source, &cluster);
+        let about = self.reference(cluster);
+        let joining = Joining::new(shared, &self.entry, source, cluster);
+        let mut outcomes = Vec::new();
         if members.is_empty() {
-            next = report(shared, Some(&about), joining.join().await).await;
+            outcomes.push(joining.join(failure.is_some()).await);
         }
         for (name, origin) in &members {
-            next = next.min(report(shared, Some(&about), joining.follow(name, origin).await).await);
+            outcomes.push(joining.follow(name, origin).await);
+        }
+        if let Some(reason) = outcomes.iter().find_map(Outcome::why_not_joined) {
+            let failure = failure.unwrap_or_else(|| shared.failures.open(source));
+            failure.record(reason);
+            self.failure = Some(failure);
+        }
+        for outcome in outcomes {
+            next = next.min(report(shared, Some(&about), outcome).await);
         }
         next
     }

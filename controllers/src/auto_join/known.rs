@@ -13,6 +13,8 @@ use super::source::{Facts, Source};
 pub struct Inputs {
     pub cluster: Option<Facts>,
     pub members: BTreeMap<String, Origin>,
+    /// The UID of a Cluster of this name that was seen to be moved to another hub.
+    pub moved: Option<String>,
 }
 
 /// Each `observe_…` gives the sources that an event concerns.
@@ -24,6 +26,8 @@ pub struct Known {
     origins: Option<HashMap<String, Origin>>,
     /// A source has two members only in the middle of a rename, or after a copy by hand.
     members: HashMap<Source, BTreeSet<String>>,
+    /// The UIDs of the moved Clusters, for as long as they have members.
+    moved: HashMap<Source, String>,
 }
 
 impl Known {
@@ -37,7 +41,11 @@ impl Known {
         let members = names.filter_map(|name| Some((name.clone(), origins.get(name)?.clone())));
         let members: BTreeMap<_, _> = members.collect();
         let cluster = clusters.get(&source.name).cloned();
-        (cluster.is_some() || !members.is_empty()).then_some(Inputs { cluster, members })
+        (cluster.is_some() || !members.is_empty()).then(|| Inputs {
+            cluster,
+            members,
+            moved: self.moved.get(source).cloned(),
+        })
     }
 
     fn all(&self) -> BTreeSet<Source> {
@@ -60,7 +68,13 @@ impl Known {
                 return &before | &self.all();
             }
             Event::Apply((name, facts)) => (name, Some(facts)),
-            Event::Delete((name, _)) => (name, None),
+            Event::Delete((name, last)) => {
+                let source = Source::new(namespace, &name);
+                if last.is_paused && self.members.contains_key(&source) {
+                    self.moved.insert(source, last.uid);
+                }
+                (name, None)
+            }
             Event::Heartbeat | Event::Failed(_) => return BTreeSet::new(),
         };
         let source = Source::new(namespace, &name);
@@ -106,6 +120,9 @@ impl Known {
                 .or_default()
                 .insert(name.clone());
             origins.insert(name, origin);
+        }
+        for source in changed.iter().filter(|it| !self.members.contains_key(it)) {
+            self.moved.remove(source);
         }
         changed
     }

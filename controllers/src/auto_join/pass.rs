@@ -9,6 +9,7 @@ use kube::api::ApiResource;
 use tokio::sync::Semaphore;
 
 use super::Settings;
+use super::failures::Failures;
 use super::source::{Facts, Source};
 use crate::capi;
 use crate::hub::{Hub, TIMEOUT};
@@ -25,15 +26,22 @@ pub struct Shared {
     /// Limits how many joins and detaches run at once. A permit is taken only after any probe of
     /// the member, so that a hung member holds none.
     pub turns: Semaphore,
+    pub failures: Failures,
 }
 
 impl Shared {
-    pub fn new(settings: Settings, hub: Arc<Hub>, resource: ApiResource) -> Self {
+    pub fn new(
+        settings: Settings,
+        hub: Arc<Hub>,
+        resource: ApiResource,
+        failures: Failures,
+    ) -> Self {
         Self {
             settings,
             hub,
             resource,
             turns: Semaphore::new(OPERATIONS_AT_ONCE),
+            failures,
         }
     }
 
@@ -89,6 +97,18 @@ impl Outcome {
             note,
         });
         Self { event, next }
+    }
+
+    /// The reason, if this leaves a chosen Cluster outside the fleet.
+    pub fn why_not_joined(&self) -> Option<&'static str> {
+        const REASONS: [&str; 5] = [
+            "JoinFailed",
+            "IllegalName",
+            "ReservedName",
+            "NameTaken",
+            "Rebuilt",
+        ];
+        Some(self.event.as_ref()?.reason).filter(|reason| REASONS.contains(reason))
     }
 
     pub fn failed(reason: &'static str, error: &anyhow::Error) -> Self {

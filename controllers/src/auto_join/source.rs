@@ -33,12 +33,6 @@ impl Source {
         is_dns_subdomain(name).then(|| Self::new(namespace, name))
     }
 
-    /// The member's name, by an entry's `name`.
-    pub fn member_name(&self, template: Option<&str>) -> String {
-        let name = template.unwrap_or("{name}").replace("{name}", &self.name);
-        name.replace("{namespace}", &self.namespace)
-    }
-
     /// Cluster API's administrator, if the kubeconfig's Secret exists.
     pub async fn kubeconfig(&self, hub: &Hub) -> Result<Option<Connection>> {
         let secrets = Api::<Secret>::namespaced(hub.context.client.clone(), &self.namespace);
@@ -67,6 +61,8 @@ pub struct Facts {
     pub labels: Labels,
     /// Its control plane has come up, and it is neither paused, as for a move, nor being deleted.
     pub is_in_service: bool,
+    /// Cluster API deletes no paused Cluster, so one that goes while paused has been moved.
+    pub is_paused: bool,
 }
 
 impl Facts {
@@ -77,6 +73,7 @@ impl Facts {
             is_in_service: cluster.is_control_plane_ready()
                 && !cluster.is_paused()
                 && cluster.metadata.deletion_timestamp.is_none(),
+            is_paused: cluster.is_paused(),
         }
     }
 }

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 use super::backlog::{Backlog, Cause};
 use super::database::{Failure, release};
-use super::row::{HIDES_MANAGED_CLUSTER, REGISTRY, UID_PREFIX};
+use super::row::{HIDES_MANAGED_CLUSTER, HUB, REGISTRY, UID_PREFIX};
 use super::state::State;
 use super::verifier::{Deletion, StoredRows, Verifier};
 use super::worker::Worker;
@@ -41,7 +41,8 @@ const STORED_ROWS: &str = "
             OR EXISTS (SELECT FROM search.edges WHERE cluster = name),
         EXISTS (SELECT FROM search.resources
                 WHERE cluster = name AND uid <> $1 || name AND data ? '_hubClusterResource'),
-        CASE WHEN own.data ->> 'joinedBy' = 'Secret' THEN coalesce(own.data ->> $4, $5) END
+        CASE WHEN own.data ->> 'joinedBy' = 'Secret' THEN coalesce(own.data ->> $4, $5) END,
+        own.data ->> $6
     FROM unnest($2::text[]) AS name LEFT JOIN search.resources AS own ON own.uid = $1 || name";
 
 const DELETE_RESOURCES: &str =
@@ -51,7 +52,15 @@ const DELETE_ROWS: &str =
     "DELETE FROM search.resources WHERE uid IN (SELECT $1 || unnest($2::text[]))";
 
 /// A cluster's name, and then the fields of its [`StoredRows`].
-type StoredColumns = (String, bool, bool, bool, bool, Option<String>);
+type StoredColumns = (
+    String,
+    bool,
+    bool,
+    bool,
+    bool,
+    Option<String>,
+    Option<String>,
+);
 
 /// What came of a batch.
 #[derive(Default)]
@@ -113,7 +122,8 @@ impl Reaper<'_> {
             .bind(names)
             .bind(HIDES_MANAGED_CLUSTER)
             .bind(REGISTRY)
-            .bind(DEFAULT_NAMESPACE);
+            .bind(DEFAULT_NAMESPACE)
+            .bind(HUB);
         let stored = stored.fetch_all(&mut *snapshot).await?;
         let mut outcome = self.decide(stored).await;
         let BatchOutcome {
@@ -146,13 +156,14 @@ impl Reaper<'_> {
         let verifier = &Verifier::new(self.state.context);
         let mut deletions = stream::iter(stored)
             .map(
-                |(name, has_row, joined_by_secret, has_others, is_hub, registry)| async move {
+                |(name, has_row, joined_by_secret, has_others, is_hub, registry, writer)| async move {
                     let stored = StoredRows {
                         has_row,
                         joined_by_secret,
                         has_others,
                         is_hub,
                         registry,
+                        is_ours: self.state.adopts || writer.as_ref() == Some(&self.state.hub_id),
                     };
                     let stale_reason = lock(&self.state.fleet).stale_reason(&name);
                     let deletion = match stale_reason {

@@ -21,6 +21,9 @@ pub const HIDES_MANAGED_CLUSTER: &str = "_hidesManagedCluster";
 /// registry namespace leaves behind is looked for there.
 pub const REGISTRY: &str = "_registryNamespace";
 
+/// The id of the hub that wrote the row. Stolostron's indexer and other hubs write such rows too.
+pub const HUB: &str = "_hubId";
+
 const ADDON_LABEL: &str = "feature.open-cluster-management.io/addon-";
 pub const SEARCH_ADDON: &str = "search-collector";
 const ADDONS: [&str; 9] = [

@@ -62,7 +62,7 @@ pub struct Settings {
     #[arg(long, env = "DB_USER", value_name = "USER")]
     db_user: Option<String>,
 
-    /// That user's password, as it is; prefer the variable, which `ps` does not show
+    /// That user's password, less any line ending; prefer the variable, which `ps` does not show
     #[arg(long, env = "DB_PASS", hide_env_values = true, value_name = "PASSWORD")]
     db_pass: Option<String>,
 
@@ -79,6 +79,10 @@ pub struct Settings {
         value_name = "PEM"
     )]
     db_ca_cert: Option<String>,
+
+    /// Also delete the rows of missing clusters that this hub never recorded, whoever wrote them
+    #[arg(long, env = "FLEET_INVENTORY_ADOPT")]
+    pub(super) inventory_adopt: bool,
 
     /// Connections to keep open
     #[arg(long, env = "DB_MIN_CONNS", default_value_t = 2, value_name = "N")]
@@ -150,7 +154,7 @@ impl Settings {
             None => self.target_from_parts()?,
         };
         if let Some(password) = given(&self.db_pass) {
-            target = target.password(password);
+            target = target.password(password.trim_end_matches(['\r', '\n']));
         }
         if target.get_application_name().is_none() {
             target = target.application_name("fleet-inventory");

@@ -15,6 +15,9 @@ use crate::runtime::{Backoff, Context};
 pub struct State<'a> {
     pub context: &'a Context,
     pub metrics: &'a Metrics,
+    pub hub_id: String,
+    /// Whether clusters that this hub has not recorded count as its own.
+    pub adopts: bool,
     pub sweep_period: Duration,
     pub outage_retry: Backoff,
     pub database: Database,

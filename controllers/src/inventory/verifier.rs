@@ -35,6 +35,8 @@ pub struct StoredRows {
     pub is_hub: bool,
     /// The namespace of the Secret that its row came from.
     pub registry: Option<String>,
+    /// Whether this hub wrote its row, or has been told to adopt it.
+    pub is_ours: bool,
 }
 
 /// What to delete of a cluster.
@@ -67,6 +69,7 @@ impl<'a> Verifier<'a> {
     ) -> Result<Deletion> {
         let may_purge = stored.has_others && !stored.is_hub && !HUB_NAMES.contains(&name);
         match stale_reason {
+            StaleReason::Gone { .. } if !stored.is_ours => Ok(Deletion::default()),
             StaleReason::Gone {
                 registry,
                 hub_has_ocm,

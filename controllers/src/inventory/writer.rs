@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::backlog::{Backlog, Cause};
 use super::database::{Failure, release};
-use super::row::{Row, UID_PREFIX};
+use super::row::{HUB, Row, UID_PREFIX};
 use super::state::State;
 use super::worker::Worker;
 use crate::runtime::lock;
@@ -112,7 +112,8 @@ impl Writer<'_> {
         let fleet = lock(&self.state.fleet);
         let wanted = |name: &String| {
             let stored = stored.get(name);
-            let row = fleet.row(name, stored.map(|(_, row)| row))?;
+            let mut row = fleet.row(name, stored.map(|(_, row)| row))?;
+            row.insert(HUB.into(), self.state.hub_id.as_str().into());
             let is_right =
                 stored.is_some_and(|(is_in_place, stored)| *is_in_place && *stored == row);
             (!is_right).then(|| (name.clone(), Json(row)))

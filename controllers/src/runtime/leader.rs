@@ -6,14 +6,15 @@
 //! last good renewal, so it has stopped by then. Every write is conditional on the version read.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::ensure;
 use fleet_core::keys::{CONTROLLERS as NAME, SYSTEM_NAMESPACE, annotation};
 use fleet_core::usage::api::Query;
 use fleet_core::watch::Watcher;
+use fleet_registry::join_failures::JoinFailures;
 use futures::stream::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -69,6 +70,8 @@ pub struct LeaderElector {
     timing: Timing,
     /// Each renewal copies this to the Lease, as its `health-current` annotation.
     pub is_health_current: Arc<AtomicBool>,
+    /// Each renewal copies these too.
+    pub join_failures: Arc<Mutex<JoinFailures>>,
     /// The Lease as last seen while another replica held it: its version, and when it expires.
     other_holder: Option<(Option<String>, Instant)>,
 }
@@ -93,6 +96,7 @@ impl LeaderElector {
             ),
             timing,
             is_health_current: Arc::default(),
+            join_failures: Arc::default(),
             other_holder: None,
         })
     }
@@ -201,6 +205,7 @@ impl LeaderElector {
         } else {
             marks.remove(mark);
         }
+        super::lock(&self.join_failures).store(&mut lease);
         self.store(lease).await
     }
 

@@ -190,3 +190,16 @@ fn others_at(
     found.retain(|other| other.secret != cluster.secret);
     Ok(found)
 }
+
+/// The users of a cluster, and the Applications that ApplicationSets make for it and deploy elsewhere.
+pub fn all_users(
+    cluster: &str,
+    usage: &impl Lookup,
+    sets: &[ApplicationSet],
+) -> Result<Vec<Use>, UsageUnknown> {
+    let mut uses = usage.uses_of(cluster)?;
+    let mut generated = generated_for(cluster, usage, sets)?;
+    generated.retain(|it| !uses.contains(it));
+    uses.append(&mut generated);
+    Ok(uses)
+}

@@ -118,27 +118,6 @@ impl ClusterEdit<'_> {
         Ok(all)
     }
 
-    /// A warning for each label that goes, and by which KubeVela Applications on the cluster select.
-    /// That is how their users move workloads, so it is never refused.
-    pub fn kubevela_warnings(&self, usage: &impl Lookup) -> Vec<String> {
-        let naming = |key| usage.find(&[key]).unwrap_or_default().uses;
-        let labels = self.before.labels.iter();
-        let gone = labels.filter(|&(key, value)| self.after.labels.get(key) != Some(value));
-        let warning = |(key, value)| {
-            let label = format!("{key}={value}");
-            let mut selecting = naming(Key::SelectedLabel(label.as_str().into()));
-            if !selecting.is_empty() {
-                let users = naming(Key::Cluster(self.before.name.into()));
-                selecting.retain(|it| users.binary_search_by_key(&&it.user, |it| &it.user).is_ok());
-            }
-            (!selecting.is_empty()).then(|| format!(
-                "without {label} it is no longer selected by {}; KubeVela removes their workloads from it when their workflows next run",
-                crate::text::first_few(&selecting, 3)
-            ))
-        };
-        gone.filter_map(warning).collect()
-    }
-
     fn is_selected_by(&self, entry: &Publish) -> (bool, bool) {
         (
             entry.selects(self.before.labels),

@@ -1,4 +1,4 @@
-//! The annotation that lets a cluster drop out of ApplicationSets.
+//! The annotation that lets a cluster drop out of ApplicationSets and KubeVela Applications.
 //!
 //! Its value lists sets as `NAMESPACE/NAME`. Anything else in the list, usually a time, marks the
 //! sets before it. An entry counts only in the write that brings it, so a set needs a new mark to

@@ -8,6 +8,8 @@ pub enum Rule {
     /// The in-use rule could not be evaluated. Unlike the others, this may pass on a retry.
     UsageUnknown,
     Override,
+    Selector,
+    TokenSecret,
 }
 
 impl Rule {
@@ -19,6 +21,8 @@ impl Rule {
             Self::InUse => "in-use",
             Self::UsageUnknown => "usage-unknown",
             Self::Override => "override",
+            Self::Selector => "selector",
+            Self::TokenSecret => "token-secret",
         }
     }
 }

@@ -57,6 +57,12 @@ pub fn store(secret: &mut Secret, connection: &Connection) {
         written.insert(key.to_owned(), ByteString(text));
     }
 
+    // With our label and no kubeconfig to say otherwise, the webhook would add a CA key.
+    let needs_velas_format = connection.server.trust == Trust::Insecure
+        && !data::KUBECONFIGS
+            .iter()
+            .any(|&key| written.contains_key(key));
+
     let stored = secret.data.get_or_insert_default();
     stored.retain(|key, _| {
         !data::CONNECTION.contains(&key.as_str()) && !data::KUBECONFIGS.contains(&key.as_str())
@@ -64,6 +70,9 @@ pub fn store(secret: &mut Secret, connection: &Connection) {
     stored.extend(written);
 
     let labels = secret.metadata.labels.get_or_insert_default();
+    if needs_velas_format {
+        labels.remove(label::CLUSTER);
+    }
     labels.insert(
         label::CREDENTIAL_TYPE.to_owned(),
         connection.credential.kind().as_str().to_owned(),

@@ -50,7 +50,7 @@ impl Collection {
 
     /// How much of an object [`Self::entry`] needs.
     pub fn form(&self) -> Form {
-        if matches!(self.source.shape, Shape::Work | Shape::ManagedCluster) {
+        if self.source.shape == Shape::Work {
             Form::Metadata
         } else {
             Form::Whole

@@ -52,8 +52,10 @@ pub enum Key {
     Cluster(Box<str>),
     /// Named by Flux's objects in the registry namespace, which can read a cluster's own Secret.
     RegistrySecret(Box<str>),
-    /// A `KEY=VALUE` that a KubeVela Application selects clusters by.
+    /// A `KEY=VALUE` that a KubeVela Application or Policy selects clusters by.
     SelectedLabel(Box<str>),
+    /// Stands for the selected labels of an object that has too many to keep.
+    AnyLabel,
     /// Named by the Applications of the Argo CD in that namespace; without one, of any.
     Destination(Option<Box<str>>, Address),
     /// The address of a cluster Secret of the Argo CD in that namespace.

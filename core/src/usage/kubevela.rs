@@ -7,12 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::json::Node;
+use super::{entry::Key, json::Node};
 use crate::keys::LOCAL;
 
 const MAX_NAMES: usize = 10_000;
 /// Kubernetes allows no object a longer name.
 const MAX_NAME_BYTES: usize = 253;
+/// An object with more JSON than this in its selectors counts as selecting by every label.
+const MAX_SELECTOR_BYTES: usize = 2048;
 
 /// Labels that a cluster must all have. An empty selector matches every cluster.
 pub type Selector = BTreeMap<String, String>;
@@ -32,20 +34,30 @@ pub fn topology_selectors(application: &Value) -> Vec<Selector> {
         .collect()
 }
 
-/// Each `KEY=VALUE` of an Application's [`topology_selectors`]. They only feed a warning, so a few
-/// of a legal size are enough.
-pub(super) fn selected_labels(application: Node<'_>) -> impl Iterator<Item = Box<str>> {
-    let policies = application.get("spec").get("policies").items().into_iter();
-    let selectors = policies.filter_map(|policy| {
-        let policy = typed(policy);
-        let [clusters, selector] = policy
-            .properties
-            .fields(["clusters", "clusterLabelSelector"]);
-        let counts = policy.kind.as_deref() == Some("topology") && !clusters.exists();
-        (counts && selector.size() <= 4096).then(|| selector.decode::<Selector>())?
-    });
-    let labels = selectors.flatten().take(16);
-    labels.map(|(key, value)| format!("{key}={value}").into())
+/// The labels by which these policies, inline or Policy objects, select clusters.
+pub(super) fn selected_labels<'a>(policies: impl IntoIterator<Item = Node<'a>>) -> Vec<Key> {
+    let selectors = policies
+        .into_iter()
+        .flat_map(|policy| match typed(policy).as_parts() {
+            (Some("topology"), properties) if !properties.get("clusters").exists() => {
+                // The second is the earlier name of the first.
+                Vec::from(properties.fields(["clusterLabelSelector", "clusterSelector"]))
+            }
+            (Some("env-binding"), properties) => (properties.get("envs").items().into_iter())
+                .map(|env| env.get("placement").get("clusterSelector").get("labels"))
+                .collect(),
+            _ => Vec::new(),
+        });
+    let selectors = Vec::from_iter(selectors);
+    if selectors.iter().map(|it| it.size()).sum::<usize>() > MAX_SELECTOR_BYTES {
+        return vec![Key::AnyLabel];
+    }
+    let labels = selectors.into_iter().filter_map(Node::decode::<Selector>);
+    let labels = labels
+        .flatten()
+        .map(|(key, value)| format!("{key}={value}"));
+    let labels = BTreeSet::from_iter(labels).into_iter();
+    labels.map(|it| Key::SelectedLabel(it.into())).collect()
 }
 
 /// The cluster names found so far in one object.
@@ -239,6 +251,29 @@ mod tests {
         ] {
             assert!(named_by(&application).is_empty(), "{application}");
         }
+    }
+
+    #[test]
+    fn every_kind_of_selector_counts_and_a_huge_one_selects_by_any_label() {
+        let selected = |kind: &str, properties: Value| {
+            let policy = json!({"type": kind, "properties": properties}).to_string();
+            selected_labels([Node::parse(policy.as_bytes()).unwrap()])
+        };
+        let (labels, prod) = (
+            json!({"env": "prod"}),
+            [Key::SelectedLabel("env=prod".into())],
+        );
+        for field in ["clusterLabelSelector", "clusterSelector"] {
+            assert_eq!(selected("topology", json!({field: labels})), prod);
+            assert_eq!(
+                selected("topology", json!({field: labels, "clusters": []})),
+                []
+            );
+        }
+        let envs = json!({"envs": [{"placement": {"clusterSelector": {"labels": labels}}}]});
+        assert_eq!(selected("env-binding", envs), prod);
+        let huge = json!({"clusterLabelSelector": {"env": "x".repeat(MAX_SELECTOR_BYTES)}});
+        assert_eq!(selected("topology", huge), [Key::AnyLabel]);
     }
 
     #[test]

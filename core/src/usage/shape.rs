@@ -24,7 +24,6 @@ pub(super) enum Shape {
     Workflow,
     Tracker,
     Work,
-    ManagedCluster,
     Rule(JsonPath),
     ArgoApplication,
     ArgoSecret,
@@ -55,7 +54,6 @@ impl Shape {
             Self::Tracker => tracker::read(object, &mut names)?,
             Self::Work if has_label(OCM_ADDON) || has_label(KLUSTERLET_WORKS) => {}
             Self::Work => names.insert(user.namespace.as_deref().unwrap_or_default()),
-            Self::ManagedCluster => names.insert(&user.name),
             Self::Rule(path) => select(path, object, &mut names)?,
             Self::ArgoApplication | Self::ArgoSecret => {}
             Self::Flux { .. } => {
@@ -71,9 +69,10 @@ impl Shape {
         match self {
             Self::Application if is_addon(labels, user) => (Role::Addon, Vec::new()),
             Self::Application => {
-                let selected = kubevela::selected_labels(object).map(Key::SelectedLabel);
-                (Role::Independent, selected.collect())
+                let policies = object.get("spec").get("policies").items();
+                (Role::Independent, kubevela::selected_labels(policies))
             }
+            Self::Policy => (Role::Independent, kubevela::selected_labels([object])),
             Self::Tracker => (tracker_role(labels), Vec::new()),
             Self::ArgoApplication => gitops::argo_application(object, user),
             Self::ArgoSecret => gitops::argo_secret(object),

@@ -101,12 +101,6 @@ impl Source {
         sources
     }
 
-    /// Not a source of usage: each ManagedCluster's record names only itself.
-    pub fn managed_clusters() -> Self {
-        let group = "cluster.open-cluster-management.io";
-        Self::new(group, "managedclusters", Shape::ManagedCluster)
-    }
-
     /// As `PLURAL.GROUP`.
     pub fn qualified_resource(&self) -> String {
         self.qualify(&self.resource)
@@ -126,7 +120,6 @@ impl Source {
             Shape::Workflow => ("v1alpha1", "Workflow"),
             Shape::Tracker => ("v1beta1", "ResourceTracker"),
             Shape::Work => ("v1", "ManifestWork"),
-            Shape::ManagedCluster => ("v1", "ManagedCluster"),
             Shape::ArgoApplication => {
                 let api = format!("/apis/{}/v1alpha1", self.group);
                 return Ok(Some(self.served_at(api, "Application")));

@@ -18,11 +18,15 @@ use crate::usage::split::MAX_ITEM_BYTES;
 
 /// How long after it should have ended a request counts as stalled.
 const GRACE: Duration = Duration::from_secs(15);
+/// How much too soon a request may end, since the server goes by its own clock.
+const EARLINESS: Duration = Duration::from_secs(2);
 
 pub(super) struct Connection {
     /// `None` once the server has ended the request.
     body: Option<Body>,
     unread: Bytes,
+    /// When the server is to end the request.
+    end: Instant,
     deadline: Instant,
 }
 
@@ -32,13 +36,20 @@ impl Connection {
         from: &Position,
         length: Duration,
     ) -> Result<Self, ApiError> {
-        let deadline = Instant::now() + length + GRACE;
+        let end = Instant::now() + length;
+        let deadline = end + GRACE;
         let opened = timeout_at(deadline, from.query.watch(client, &from.version, length));
         Ok(Self {
             body: Some(opened.await.map_err(stalled)??),
             unread: Bytes::new(),
+            end,
             deadline,
         })
+    }
+
+    /// Whether it is now about the time at which the request was to end.
+    pub fn is_due(&self) -> bool {
+        (self.end..self.deadline).contains(&(Instant::now() + EARLINESS))
     }
 
     /// `None` at the end of the request.

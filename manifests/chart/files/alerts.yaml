@@ -76,3 +76,11 @@ groups:
         annotations:
           summary: The token of cluster {{ $labels.cluster }} cannot be replaced, or its earlier one revoked.
           description: Read the Events of the cluster's Secret.
+      - alert: FleetAutoJoinFailing
+        expr: max by (cluster) (fleet_auto_join_failing) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Cluster {{ $labels.cluster }} of Cluster API cannot join the fleet.
+          description: Run `kubectl fleet doctor` for the reason, and read the Cluster's Events.

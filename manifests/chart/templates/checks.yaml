@@ -18,6 +18,21 @@
   {{- end }}
 {{- end }}
 
+{{- /* Two autoJoin entries keep their names apart if those must begin, or end, with different text. */}}
+{{- $patterns := dict }}
+{{- range $entry := .Values.integrations.autoJoin }}
+  {{- if and (gt (len $.Values.integrations.autoJoin) 1) (not (kindIs "slice" $entry.labels)) }}
+    {{- fail (printf "autoJoin has several entries, and a Cluster in %s could give itself any label; list the keys that each entry may set under labels, or write labels: []" $entry.namespace) }}
+  {{- end }}
+  {{- $own := $entry.name | default "{name}" | replace "{namespace}" $entry.namespace | splitList "{name}" }}
+  {{- range $namespace, $other := $patterns }}
+    {{- if and (or (hasPrefix (first $own) (first $other)) (hasPrefix (first $other) (first $own))) (or (hasSuffix (last $own) (last $other)) (hasSuffix (last $other) (last $own))) }}
+      {{- fail (printf "autoJoin could give a Cluster in %s the name that is meant for one in %s; give each entry the name {name}.{namespace}, which renames no member" $entry.namespace $namespace) }}
+    {{- end }}
+  {{- end }}
+  {{- $_ := set $patterns $entry.namespace $own }}
+{{- end }}
+
 {{- $wanted := .Values.registryNamespace }}
 {{- $guarded := list }}
 {{- with lookup "v1" "ConfigMap" "kubectl-fleet-system" "fleet-policy" }}

@@ -33,12 +33,12 @@ rules:
   # Which clusters a Secret would hide, or the deletion of their CRD would remove.
   - apiGroups: [cluster.open-cluster-management.io]
     resources: [managedclusters]
-    verbs: [list, watch]
+    verbs: [list]
   # A usage rule's CRD, while it is too new for discovery.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get]
-  # Whether the requester may force a detach.
+  # Whether the requester may force a detach, or request a token.
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]

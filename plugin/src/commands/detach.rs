@@ -3,10 +3,10 @@ mod stranded;
 
 use std::fmt;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use fleet_core::login::Access;
 use fleet_registry::{
-    Cluster, Error, Purpose, Sharer,
+    Cluster, Error, Minted, Purpose, Sharer,
     detach::{self, Departed, DetachOptions, Detached, Released, Revoked},
 };
 use futures::future::OptionFuture;
@@ -73,19 +73,26 @@ impl Detach {
         let groups = detach::by_account(outcomes.done.iter_mut().filter_map(Option::take));
         let release = async |Account(group)| {
             if self.hub_only || self.keep_credential {
-                return group.iter().for_each(|one| ui::note(left(one)));
+                return (group.iter()).for_each(|one| {
+                    ui::note(format_args!(
+                        "{}; {}",
+                        left(one.cluster.name(), &one.minted),
+                        later(one)
+                    ))
+                });
             }
             match detach::release(&hub, &group, admin.as_ref()).await {
                 Ok(released) => group
                     .iter()
                     .zip(released)
-                    .for_each(|(one, how)| report(one, how)),
+                    .for_each(|(one, how)| report(one.cluster.name(), &one.minted, how)),
                 Err(error) => {
                     let why = ui::describe(&error.into());
                     for one in &group {
                         ui::warn(format_args!(
-                            "{}, unless its last request there landed: {why}",
-                            left(one)
+                            "{}, unless its last request there landed: {why}; {}",
+                            left(one.cluster.name(), &one.minted),
+                            later(one)
                         ));
                     }
                 }
@@ -132,10 +139,12 @@ impl Detach {
             }
             Err(missing @ Error::NoSuchCluster { .. }) => {
                 let cancel = detach::cancel_reservation(hub, &name, dry_run);
-                if let Some(reservation) = hub.deadline().run(cancel).await? {
-                    if reservation.purpose() == Purpose::Join {
+                let reservation = hub.deadline().run(cancel).await?;
+                let has_revoked = self.revoke_forgotten(hub, &name, admin).await?;
+                if let Some(reservation) = reservation {
+                    if reservation.purpose() == Purpose::Join && admin.is_none() {
                         ui::warn(format_args!(
-                            "{name}: if the join that reserved it was to make a token, that and its account may be left on the member; to remove them, run the join again and then detach"
+                            "{name}: if the join that reserved it was to make a token, that and its account may be left on the member; `kubectl fleet detach {name} -p KUBECONFIG` removes them"
                         ));
                     }
                     output::result(
@@ -147,6 +156,9 @@ impl Detach {
                 }
                 if ocm.finish(&name).await? == Leftover::Removed {
                     return Ok(None);
+                }
+                if has_revoked {
+                    return output::result(dry_run, &name, "detached").map(|()| None);
                 }
                 Err(missing)
             }
@@ -167,6 +179,25 @@ impl Detach {
         }
         Ok(departed)
     }
+
+    /// Says whether the member still had a token for a name that has left the hub.
+    async fn revoke_forgotten(
+        &self,
+        hub: &Hub<'_>,
+        name: &str,
+        admin: Option<&Access>,
+    ) -> Result<bool> {
+        let Some(admin) = admin.filter(|_| !self.dry_run.mode.is_on()) else {
+            return Ok(false);
+        };
+        let outcomes = (detach::release_forgotten(hub, name, admin).await).context(
+            "no cluster has that name, and a token that is left on the member cannot be revoked",
+        )?;
+        for (minted, revoked) in &outcomes {
+            report(name, minted, Released::Own(revoked.clone()));
+        }
+        Ok(!outcomes.is_empty())
+    }
 }
 
 /// The clusters whose tokens are in one account.
@@ -179,15 +210,19 @@ impl fmt::Display for Account {
     }
 }
 
-fn left(Departed { cluster, minted }: &Departed) -> String {
+fn left(cluster: &str, minted: &Minted) -> String {
     format!(
-        "{}: left serviceaccount/{} and its token on the member",
-        cluster.name(),
+        "{cluster}: left serviceaccount/{} and its token on the member",
         minted.account
     )
 }
 
-fn report(departed: &Departed, released: Released) {
+fn later(departed: &Departed) -> String {
+    let name = departed.cluster.name();
+    format!("`kubectl fleet detach {name} -p KUBECONFIG` revokes it at any time")
+}
+
+fn report(cluster: &str, minted: &Minted, released: Released) {
     let done = match released {
         Released::Foreign => Err("another hub or registry made it, and may still use it"),
         Released::Own(Revoked::Nothing(Sharer::OtherHub)) => Err(
@@ -198,18 +233,18 @@ fn report(departed: &Departed, released: Released) {
         }
         Released::Own(Revoked::Nothing(sharer)) => Ok(format!(
             "kept its account and token on the member, which {sharer} uses; should the token outlive that, this revokes it: {}",
-            ui::token_removal(&departed.minted)
+            ui::token_removal(minted)
         )),
         Released::Own(Revoked::Token(sharer)) => Ok(format!(
             "revoked its token, and kept the account on the member, which {sharer} uses"
         )),
         Released::Own(Revoked::Account) => Ok(format!(
             "removed serviceaccount/{} from the member",
-            departed.minted.account
+            minted.account
         )),
     };
     match done {
-        Ok(done) => ui::note(format_args!("{}: {done}", departed.cluster.name())),
-        Err(why) => ui::warn(format_args!("{}: {why}", left(departed))),
+        Ok(done) => ui::note(format_args!("{cluster}: {done}")),
+        Err(why) => ui::warn(format_args!("{}: {why}", left(cluster, minted))),
     }
 }

@@ -1,3 +1,4 @@
+mod auto_join_checks;
 mod copy_checks;
 mod discovery;
 mod finding;
@@ -68,7 +69,7 @@ impl Doctor {
 
 fn print(report: &Report) -> Result<()> {
     if report.findings.is_empty() {
-        ui::note(if report.unchecked.is_empty() {
+        ui::note(if report.unchecked.is_empty() && !report.lacks_health {
             "no findings"
         } else {
             "no findings in what could be checked"
@@ -112,6 +113,7 @@ async fn examine(hub: &Registry) -> Result<Report> {
         usage_checks::users(hub, &sources, &clusters.collect(), &mut report).await?;
         copy_checks::all(hub, &objects, &mut report).await?;
     }
+    auto_join_checks::all(hub, &objects, &mut report).await?;
     health_checks::members(hub, &objects, &mut report).await?;
     revocation_checks::all(hub, &objects, &mut report).await;
     hub_checks::gitops_clusters(hub, &mut report).await?;

@@ -1,6 +1,7 @@
 mod integration_flags;
 mod plan;
 mod preflight;
+mod prune;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
@@ -84,6 +85,10 @@ impl Install {
         } else {
             plan.roll_out(&hub, deadline).await?;
         }
+        if self.integrations.prune {
+            let pruned = prune::copies(&hub, plan.integrations(), dry_run);
+            deadline.renewed().run(pruned).await?;
+        }
         output::line(output::marked(
             dry_run,
             format_args!(
@@ -129,6 +134,13 @@ impl Install {
         )?;
         preflight::require_namespaces(hub, &wanted, &file.integrations).await?;
         preflight::refuse_others_roles(hub, &wanted).await?;
+        if self.integrations.replace_the_file() && !self.integrations.prune {
+            let loses_a_role = (stored_roles.iter()).any(|it| !manifests::is_among(it, &wanted));
+            let known = Integrations::parse(&stored)
+                .ok()
+                .filter(|_| !has_lost_its_file);
+            prune::refuse_to_drop(known.as_ref(), &file.integrations, loses_a_role)?;
+        }
         let mut unwanted = manifests::render(former_namespace, &manifests::controllers())?;
         unwanted.extend(stored_roles);
         unwanted.retain(|manifest| !manifests::is_among(manifest, &wanted));

@@ -48,6 +48,9 @@ pub struct Join {
     /// Print the Secret, credential included
     #[arg(short, long, value_enum, value_name = "FORMAT")]
     output: Option<Format>,
+    /// Go ahead though the member to replace still answers or is named by its address, another tool writes the Secret, an OCM agent had the name, or the hub is itself a member
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     dry_run: DryRunFlag,
     #[command(flatten)]
@@ -76,7 +79,7 @@ impl Join {
             Source::check_batch(&mut sources, &hub.server.endpoint, self.allow_duplicate)?;
         }
         let has_candidates = sources.iter().any(|source| source.candidate.is_ok());
-        if self.engine == Engine::ClusterGateway && has_candidates && !self.secret_flags.force {
+        if self.engine == Engine::ClusterGateway && has_candidates && !self.force {
             hub.confirm_new_registry(self.dry_run.mode).await?;
         }
         if self.output.is_some() {
@@ -129,7 +132,7 @@ impl Join {
                 "--in-cluster-bootstrap, --hub-endpoint, --image-registry, --ocm-version and --mode are for the ocm engine; add --engine ocm, or leave them out",
             )),
             Engine::Ocm if self.secret_flags.any_given() || self.output.is_some() => Err(Misuse(
-                "--engine ocm stores no credential, so it takes none of --endpoint, --proxy-url, --service-account, --service-account-namespace, --cluster-role, --overwrite, --replace, --force, --allow-expiring, --allow-http, --no-verify, --via-gateway and --output; leave them out",
+                "--engine ocm stores no credential, so it takes none of --endpoint, --proxy-url, --service-account, --service-account-namespace, --cluster-role, --overwrite, --replace, --allow-expiring, --allow-http, --no-verify, --via-gateway and --output; leave them out",
             )),
             _ => Ok(()),
         }
@@ -165,6 +168,7 @@ impl Join {
         }
         let backups = candidates.iter().filter(|candidate| candidate.is_backup);
         Ok(JoinOptions {
+            force: self.force,
             restored: backups
                 .map(|candidate| candidate.name.to_string())
                 .collect(),

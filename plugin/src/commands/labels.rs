@@ -55,7 +55,7 @@ pub struct Edit {
 
 #[derive(clap::Args)]
 pub struct LabelFlags {
-    /// Go ahead though an ApplicationSet will delete its workloads from the cluster
+    /// Go ahead though an ApplicationSet or a KubeVela Application will delete its workloads from the cluster
     #[arg(long)]
     force: bool,
     #[command(flatten)]

@@ -70,6 +70,12 @@ impl Probe {
             hub.gateway()?;
         }
         let targets = self.filter.targets(&hub).await?;
+        if targets.is_empty() && self.filter.is_everything() {
+            ui::note(format_args!(
+                "{hub} has no clusters in {}, so nothing was probed; check the context and the namespace",
+                hub.namespace()
+            ));
+        }
         let examine = |target| self.examine(&hub, target);
         let (results, uninterrupted) = self
             .batch

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fleet_registry::{
-    Cluster,
+    Cluster, Error,
     rotate::{Token, rotate},
 };
 
@@ -34,6 +34,9 @@ pub struct Rotate {
     /// Only the tokens that are older than this
     #[arg(long, value_name = "DURATION", value_parser = duration::parse_positive)]
     older_than: Option<Duration>,
+    /// Rotate though another tool writes the Secret, and would put the revoked token back
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     member: MemberFlags,
     #[command(flatten)]
@@ -71,8 +74,12 @@ impl Rotate {
         }
         let job = async |target: Target| {
             let cluster = target.cluster(&hub).await?;
-            if token_of(&cluster).is_some_and(|token| self.is_young(&token)) {
+            let token = token_of(&cluster);
+            if token.as_ref().is_some_and(|token| self.is_young(token)) {
                 return output::result(dry_run, cluster.name(), "unchanged");
+            }
+            if let Some(owner) = token.and_then(|token| token.owner).filter(|_| !self.force) {
+                return Err(Error::WrittenByAnother(owner).into());
             }
             rotate(&hub, &cluster, admin.as_ref(), dry_run).await?;
             output::result(dry_run, cluster.name(), "rotated")
@@ -85,7 +92,7 @@ impl Rotate {
         let Some(token) = token_of(cluster) else {
             return self.all || self.older_than.is_some();
         };
-        if let Some(owner) = token.owner.as_ref().filter(|_| self.all) {
+        if let Some(owner) = token.owner.as_ref().filter(|_| self.all && !self.force) {
             ui::note(format_args!(
                 "skipping {}: {owner} would write the old token again",
                 cluster.name()

@@ -1,5 +1,6 @@
 use anyhow::Result;
 use fleet_core::keys::{self, SYSTEM_NAMESPACE};
+use fleet_registry::copies::profile;
 use serde_json::json;
 
 use crate::{
@@ -54,7 +55,12 @@ impl Uninstall {
             } else {
                 &configurations
             };
-            apply::remove(&hub.client, again, dry_run).await
+            apply::remove(&hub.client, again, dry_run).await?;
+            // The controllers have lost their permissions, so no Pod that is still stopping undoes this.
+            if !dry_run.is_on() {
+                profile::withdraw_verdicts(&hub).await?;
+            }
+            anyhow::Ok(())
         };
         deadline.run(remove).await?;
         output::line(output::marked(

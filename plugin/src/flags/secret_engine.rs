@@ -33,9 +33,6 @@ pub struct SecretFlags {
     /// Put a rebuilt member under its old name, in use or not, keeping the labels, alias and role
     #[arg(long)]
     replace: bool,
-    /// Replace a member that still answers, or whose address an Application names; make a hub of a cluster that is a member
-    #[arg(long)]
-    pub force: bool,
     /// Store a credential that ends within a day
     #[arg(long)]
     allow_expiring: bool,
@@ -82,7 +79,6 @@ impl SecretFlags {
             account_namespace: self.service_account_namespace.clone(),
             overwrite: self.overwrite || self.replace,
             replace: self.replace,
-            force: self.force,
             allow_expiring: self.allow_expiring,
             allow_http: self.allow_http,
             verify: match (self.no_verify, self.via_gateway) {

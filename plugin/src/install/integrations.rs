@@ -32,7 +32,7 @@ const HOOKS_TEMPLATE: Template = Template::new(
 );
 
 /// An entry of the file, as far as an install goes by it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Entry<'a> {
     pub kind: Kind,
     pub namespace: &'a str,

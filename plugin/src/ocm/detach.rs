@@ -70,6 +70,9 @@ impl OcmDetach<'_> {
         let steps = self.steps(name);
         checks.run(self.delete(&cluster)).await?;
         if !self.dry_run.is_on() {
+            checks
+                .run(hub_side::record_member(self.hub, &cluster))
+                .await?;
             let has_agent = is_heard
                 && member
                     .iter()
@@ -94,7 +97,7 @@ impl OcmDetach<'_> {
             )),
         }
         steps.note(format_args!(
-            "its namespace and CSRs stay on the hub; the agent's certificate stays valid until it expires, and regains its rights if a cluster named \"{name}\" is accepted again"
+            "its namespace and CSRs stay on the hub; the agent's certificate stays valid until it expires, so another member needs --force to join as \"{name}\""
         ));
         output::result(self.dry_run, name, "detached")
     }

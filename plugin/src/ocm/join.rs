@@ -169,7 +169,9 @@ impl<'a> OcmEngine<'a> {
             self.duplicates.admit(candidate, &identity).await?;
         }
         self.refuse_takeover(&installed, name, is_for_hub).await?;
-        registration.check_namespace(&installed).await?;
+        registration
+            .check_namespace(&installed, self.options.force)
+            .await?;
 
         // A member that has joined keeps whatever the flags do not name.
         let running = (installed.klusterlet.as_ref())

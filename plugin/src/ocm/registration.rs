@@ -7,12 +7,12 @@ use fleet_core::{
     name::is_dns_label, probe::Proof, rules, secret::SecretView, version::Version,
 };
 use fleet_registry::{DryRun, api::optional, deadline::Wait, join::Candidate};
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::{certificates::v1::CertificateSigningRequest, core::v1::Namespace};
 use kube::{Api, Resource, ResourceExt, api::Patch};
 use serde_json::{Value, json};
 
 use super::{address, csr, installed::Installed, names::CLUSTER_NAME_LABEL, steps::unless};
-use crate::{hub::Hub, ui};
+use crate::hub::Hub;
 
 const TAKEN: &str = "detach that one first, or choose another --name";
 
@@ -78,29 +78,43 @@ impl<'a> Registration<'a> {
         })
     }
 
-    /// OCM adopts the hub's namespace of the cluster's name, and gives the agent rights in it.
-    pub async fn check_namespace(&self, installed: &Installed) -> Result<()> {
+    /// OCM adopts the hub's namespace of the cluster's name, and gives the agent rights in it. It
+    /// gives them to the name, and so to any earlier agent whose certificate has that name too.
+    pub async fn check_namespace(&self, installed: &Installed, force: bool) -> Result<()> {
         let name = self.name();
         let namespaces = Api::<Namespace>::all(self.hub.client.clone());
-        let Some(namespace) = optional(namespaces.get_metadata(name).await)? else {
-            return Ok(());
-        };
+        let namespace = optional(namespaces.get_metadata(name).await)?;
         ensure!(
-            namespace.metadata.deletion_timestamp.is_none(),
+            (namespace.as_ref()).is_none_or(|it| it.metadata.deletion_timestamp.is_none()),
             "the hub's namespace {name} is being deleted; wait until it is gone"
         );
-        if self.is_accepted() {
+        if self.is_accepted() || force {
             return Ok(());
         }
         ensure!(
-            namespace.labels().contains_key(CLUSTER_NAME_LABEL),
-            "the hub has a namespace {name}, in which OCM would give the member rights; choose another --name, or allow it with `kubectl label namespace {name} {CLUSTER_NAME_LABEL}={name}`"
+            (namespace.as_ref()).is_none_or(|it| it.labels().contains_key(CLUSTER_NAME_LABEL)),
+            "the hub has a namespace {name}, in which OCM would give the member rights; choose another --name, or pass --force"
         );
-        if !installed.is_named(name) {
-            ui::warn(format_args!(
-                "{name}: if a cluster had this name before, its agent's certificate works again until it expires"
-            ));
-        }
+        let earlier_id =
+            (namespace.as_ref()).and_then(|it| it.annotations().get(annotation::CLUSTER_ID));
+        let is_same_member = match earlier_id.zip(self.id.as_ref()) {
+            Some((earlier, id)) => {
+                earlier == id || self.current.is_some() && installed.is_named(name)
+            }
+            None => installed.is_named(name),
+        };
+        let is_signed = |request: CertificateSigningRequest| {
+            request.status.is_some_and(|it| it.certificate.is_some())
+        };
+        ensure!(
+            is_same_member
+                || namespace.is_none()
+                    && !csr::requests_for(&self.hub.client, name)
+                        .await?
+                        .into_iter()
+                        .any(is_signed),
+            "another cluster has had this name, and its agent's certificate, which Kubernetes cannot revoke, would get its permissions back; choose another --name, or pass --force"
+        );
         Ok(())
     }
 

@@ -52,6 +52,7 @@ fn advice(error: &Error) -> Option<String> {
         Error::Unstorable(_) => "pass --service-account to use it once to make a token that can".into(),
         Error::StoredUnusable | Error::StoredFails(_) | Error::StoredLacksRole | Error::StoredInOtherNamespace(_) => "pass --overwrite to replace it".into(),
         Error::AccountCannotMove(_) => "leave out --service-account-namespace, or detach it and join again".into(),
+        Error::WrittenByAnother(_) => "pass --force, and then update the source that it writes from".into(),
         Error::NotMinted => "renew it with `kubectl fleet join --overwrite`".into(),
         Error::StoredTooWeak(_) => "-p takes a kubeconfig that does".into(),
         Error::OtherMember => "give this member's with --kubeconfig-path".into(),

@@ -9,6 +9,7 @@ mod summary;
 use std::collections::BTreeMap;
 
 use fleet_core::{
+    client::found,
     integrations::{CopyKind, Integrations, Publish},
     keys::{self, label},
     labels,
@@ -16,10 +17,11 @@ use fleet_core::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{
     Api, ResourceExt,
-    api::{ApiResource, GroupVersionKind, ListParams},
+    api::{ApiResource, GroupVersionKind, ListParams, Patch},
     core::Object,
 };
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 pub use self::summary::Summary;
 use self::{access::AccessProvider, summary::Property};
@@ -27,6 +29,7 @@ use super::{marks, render::MAX_LABEL_VALUE, target::Clusters};
 use crate::{
     api::optional,
     cluster::Cluster,
+    dry_run::DryRun,
     error::{Context, Result},
     registry::Registry,
 };
@@ -217,26 +220,51 @@ pub async fn summaries(
         .integrations
         .published(CopyKind::ClusterProfile)
     {
-        for version in VERSIONS {
-            let kind = GroupVersionKind::gvk(GROUP, version, KIND);
-            let resource = ApiResource::from_gvk_with_plural(&kind, PLURAL);
-            let api = Api::<Profile>::namespaced_with(
-                registry.client.clone(),
-                &entry.namespace,
-                &resource,
-            );
-            let listed =
-                optional(api.list(&params).await).context("cannot list the ClusterProfiles")?;
-            let Some(profiles) = listed else {
-                continue;
-            };
-            let ours = profiles.iter().filter(|profile| {
-                is_ours(profile) && marks::other_registry(*profile, registry.namespace()).is_none()
-            });
+        if let Some((_, profiles)) = list(registry, entry, &params).await? {
+            let ours = profiles.iter();
             let ours = ours.filter_map(|it| Some((it.name_any(), Summary::of_profile(it)?)));
             found.get_or_insert_default().extend(ours);
-            break;
         }
     }
     Ok(found.map(|found| found.into_values().collect()))
+}
+
+/// For when the controllers have gone: no profile may go on saying that its cluster is healthy.
+pub async fn withdraw_verdicts(registry: &Registry) -> Result<()> {
+    for entry in (registry.settings.integrations).published(CopyKind::ClusterProfile) {
+        let Some((api, profiles)) = list(registry, entry, &ListParams::default()).await? else {
+            continue;
+        };
+        for profile in profiles {
+            let name = profile.name_any();
+            let mut conditions = profile.status.unwrap_or_default().conditions;
+            summary::set_health(&mut conditions, None);
+            let patch = Patch::Merge(json!({"status": {"conditions": conditions}}));
+            let patched = api.patch_status(&name, &DryRun::None.patch(), &patch).await;
+            found(patched).context(format!("cannot mark the ClusterProfile {name} as unknown"))?;
+        }
+    }
+    Ok(())
+}
+
+/// This registry's profiles in the entry's namespace, and the API that serves them. `None` if there
+/// is no such API, or the user may not list them.
+pub(super) async fn list(
+    registry: &Registry,
+    entry: &Publish,
+    params: &ListParams,
+) -> Result<Option<(Api<Profile>, Vec<Profile>)>> {
+    for version in VERSIONS {
+        let kind = GroupVersionKind::gvk(GROUP, version, KIND);
+        let resource = ApiResource::from_gvk_with_plural(&kind, PLURAL);
+        let api = Api::namespaced_with(registry.client.clone(), &entry.namespace, &resource);
+        let listed = optional(api.list(params).await).context("cannot list the ClusterProfiles")?;
+        if let Some(listed) = listed {
+            let ours = listed.into_iter().filter(|profile| {
+                is_ours(profile) && marks::other_registry(profile, registry.namespace()).is_none()
+            });
+            return Ok(Some((api, ours.collect())));
+        }
+    }
+    Ok(None)
 }

@@ -8,7 +8,7 @@ use fleet_core::{
     keys::{annotation::COPY_LIMITS, label},
     name::is_dns_label,
     rules::{self, Detach},
-    usage::{Lookup, Source, scan_sources},
+    usage::{Source, Usage, UsageUnknown, Use, argocd::ApplicationSet, scan_sources},
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, ResourceExt, api::ListParams};
@@ -148,16 +148,48 @@ pub(crate) async fn require_unused(
         let (Some(format), Some(name)) = (Format::of_copy(&copy), cluster_of(&copy)) else {
             continue;
         };
-        let mut former = Integrations::default();
-        let namespace = copy.namespace().unwrap_or_default();
-        former.publish.push(Publish::new(format.kind(), namespace));
-        let sources = Source::of_integrations(&former, registry.namespace());
-        let usage = scan_sources(&registry.client, sources).await;
-        match usage.and_then(|usage| usage.uses_of(name)) {
+        let users = Users::of(
+            registry,
+            format.kind(),
+            &copy.namespace().unwrap_or_default(),
+        )
+        .await;
+        match users.and_then(|users| users.on(name)) {
             Ok(uses) => rules::require_unused(cluster.name(), Detach::Delete, &uses)?,
             Err(unknown) if revokes => Err(rules::usage_unknown(cluster.name(), &unknown))?,
             Err(_) => {}
         }
     }
     Ok(())
+}
+
+/// What uses the copies of one kind in one namespace, whether or not an entry names them.
+pub(super) struct Users {
+    usage: Usage,
+    sets: Vec<ApplicationSet>,
+}
+
+impl Users {
+    pub async fn of(
+        registry: &Registry,
+        kind: CopyKind,
+        namespace: &str,
+    ) -> Result<Self, UsageUnknown> {
+        let mut former = Integrations::default();
+        former
+            .publish
+            .push(Publish::new(kind, namespace.to_owned()));
+        let sources = Source::of_integrations(&former, registry.namespace());
+        let usage = scan_sources(&registry.client, sources).await?;
+        let sets = match kind {
+            CopyKind::ArgoCd => ApplicationSet::list(&registry.client).await?,
+            CopyKind::Flux | CopyKind::ClusterProfile => Vec::new(),
+        };
+        Ok(Self { usage, sets })
+    }
+
+    /// The users of the copy that is labelled as that of `cluster`.
+    pub fn on(&self, cluster: &str) -> Result<Vec<Use>, UsageUnknown> {
+        rules::all_users(cluster, &self.usage, &self.sets)
+    }
 }

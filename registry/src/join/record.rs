@@ -112,6 +112,11 @@ impl Record {
         (self.stored.as_ref().or(self.former.as_ref())).map(Into::into)
     }
 
+    /// The tool that would write the stored token again, if that is a minted one.
+    pub fn other_writer(&self) -> Option<String> {
+        crate::rotate::Token::of(self.stored.as_ref()?)?.owner
+    }
+
     pub fn wanted(&self) -> SecretView<'_> {
         (&self.wanted).into()
     }

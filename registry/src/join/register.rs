@@ -250,6 +250,9 @@ impl Registration<'_> {
         {
             return Err(Error::AccountCannotMove(own.namespace.clone()));
         }
+        if let Some(owner) = record.other_writer().filter(|_| !options.force) {
+            return Err(Error::WrittenByAnother(owner));
+        }
         let role = self.required_role(&session.client, &record).await?;
         let grant = Grant {
             cluster_role: role.as_deref().unwrap_or(DEFAULT_ROLE),
@@ -262,7 +265,7 @@ impl Registration<'_> {
                 .run(member.require_role_exists(grant.cluster_role))
                 .await?;
             if !creates_namespace {
-                deadline.run(member.rehearse()).await?;
+                deadline.run(member.rehearse(grant)).await?;
             }
             self.report(Notice::WouldMint {
                 account: &account.name,

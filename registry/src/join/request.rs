@@ -68,7 +68,8 @@ pub struct JoinOptions {
     pub overwrite: bool,
     /// Whether a member may take the name, labels and alias of another cluster, in use or not.
     pub replace: bool,
-    /// Whether it may do so while that cluster still answers, or is named by its address.
+    /// Whether it may do so while that cluster still answers, or is named by its address; revoke a
+    /// token that another tool would write again; or take a name that an OCM agent has had.
     pub force: bool,
     /// Whether a credential that ends within a day may be stored.
     pub allow_expiring: bool,

@@ -19,7 +19,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
 };
 use kube::{
-    Api, Client,
+    Api, Client, ResourceExt,
     api::{DeleteParams, ListParams, Patch, Preconditions},
 };
 use serde::de::DeserializeOwned;
@@ -115,8 +115,8 @@ impl Account {
         }
     }
 
-    /// Asks the member, as a dry run, whether it would have the ServiceAccount.
-    pub async fn rehearse(&self) -> Result<()> {
+    /// Asks the member, as a dry run, whether it would have the ServiceAccount and its binding.
+    pub async fn rehearse(&self, grant: Grant<'_>) -> Result<()> {
         match self
             .accounts
             .create(&DryRun::Server.post(), &self.manifest()?)
@@ -125,7 +125,7 @@ impl Account {
             Err(error) if !has_code(&error, 409) => {
                 Err(self.not_created(error)).context("cannot create the ServiceAccount")
             }
-            _ => Ok(()),
+            _ => self.bind(grant, DryRun::Server).await.map(drop),
         }
     }
 
@@ -135,7 +135,7 @@ impl Account {
     }
 
     /// Makes the binding unless it is there. Gives its role, if the user may read that.
-    pub async fn bind(&self, grant: Grant<'_>) -> Result<Option<String>> {
+    pub async fn bind(&self, grant: Grant<'_>, dry_run: DryRun) -> Result<Option<String>> {
         let binding = object(json!({
             "metadata": {"name": self.name, "labels": self.labels()},
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": grant.cluster_role},
@@ -144,7 +144,7 @@ impl Account {
         if let Some(existing) = optional(self.bindings.get(&self.name).await)? {
             return self.accept(existing.role_ref.name, grant).map(Some);
         }
-        match self.bindings.create(&FOR_REAL.post(), &binding).await {
+        match self.bindings.create(&dry_run.post(), &binding).await {
             Err(error) if has_code(&error, 409) => match self.role().await {
                 Err(_) if !grant.is_explicit => Ok(None),
                 role => self.accept(role?, grant).map(Some),
@@ -336,6 +336,20 @@ impl Account {
             .context("cannot delete the ClusterRoleBinding")?;
         Ok(())
     }
+}
+
+/// Every account that some hub has made on this member, as far as the user may see.
+pub async fn accounts_on(member: &Client) -> kube::Result<Vec<(AccountRef, ObjectMeta)>> {
+    let (accounts, ours) = (
+        Api::<ServiceAccount>::all(member.clone()),
+        ListParams::default().labels(record::ACCOUNT),
+    );
+    let listed = optional(accounts.list_metadata(&ours).await)?;
+    let located = listed.into_iter().flatten().filter_map(|account| {
+        let (namespace, name) = (account.namespace()?, account.name_any());
+        Some((AccountRef { namespace, name }, account.metadata))
+    });
+    Ok(located.collect())
 }
 
 /// Whether some hub has made an account on this cluster, as far as the user may see.

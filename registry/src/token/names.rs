@@ -38,12 +38,15 @@ impl AccountNames {
     /// Whether this registry made the account. The Secret's own word counts only where the hub's id
     /// cannot be read, since a copy of the Secret on another hub says the same.
     pub fn owns(&self, secret: SecretView<'_>, minted: &Minted) -> bool {
-        let is_named_after = |registry: &[u8]| name(registry, &minted.namespace) == minted.account;
-        let is_own = match &self.by_id {
-            Some(registry) => is_named_after(registry),
-            None => secret.annotation(annotation::ACCOUNT) == Some(&minted.account),
-        };
-        is_own || is_named_after(&self.by_address)
+        self.is_own(&minted.account_ref())
+            || self.by_id.is_none()
+                && secret.annotation(annotation::ACCOUNT) == Some(&minted.account)
+    }
+
+    /// Whether the account has a name that this registry gives.
+    pub fn is_own(&self, account: &AccountRef) -> bool {
+        let mut seeds = self.by_id.iter().chain([&self.by_address]);
+        seeds.any(|registry| name(registry, &account.namespace) == account.name)
     }
 
     /// The account in which to mint for a cluster that has `stored` so far. Unless a `namespace` is

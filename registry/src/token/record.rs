@@ -16,6 +16,8 @@ pub const CLUSTER_NAME: &str = "kubectl-fleet.dev/cluster-name";
 pub const MINTED_FOR: &str = "kubectl-fleet.dev/minted-for";
 /// The Secret of the token that this one is to replace, which after a rename bears another name.
 pub const REPLACES: &str = "kubectl-fleet.dev/replaces";
+/// On a token until the command that minted it has seen it stored. No backup holds such a token.
+pub const UNSTORED: &str = "kubectl-fleet.dev/unstored";
 /// Followed by the account name of another hub that restored the token from a backup.
 pub const HELD_BY: &str = "kubectl-fleet.dev/held-by.";
 
@@ -82,7 +84,8 @@ pub fn oldest_first(tokens: &[TokenRecord]) -> Vec<&TokenRecord> {
 }
 
 /// The names of the tokens that were once `cluster`'s or meant for it: the one that it `held`,
-/// those made for its name, and those that any of these replaced.
+/// those made for its name, and those that any of these replaced. A token that was never stored
+/// counts too, since its cluster may have had any name.
 ///
 /// Others are not its to revoke, even if no cluster holds them: a backup may.
 pub fn lineage<'a>(
@@ -102,6 +105,8 @@ pub fn lineage<'a>(
             next.extend(token.predecessor(tokens));
         }
     }
+    let unstored = tokens.iter().filter(|it| it.annotation(UNSTORED).is_some());
+    names.extend(unstored.map(TokenRecord::name));
     names
 }
 
@@ -184,10 +189,11 @@ mod tests {
             token("second", json!({CLUSTER_NAME: "b", REPLACES: "first"})),
             token("spare", json!({CLUSTER_NAME: "c"})),
             token("stranger", json!({CLUSTER_NAME: "d"})),
+            token("unstored", json!({CLUSTER_NAME: "e", UNSTORED: "true"})),
         ];
         assert_eq!(
             lineage(&tokens, "c", Some("second")),
-            ["first", "second", "spare"].into()
+            ["first", "second", "spare", "unstored"].into()
         );
     }
 }

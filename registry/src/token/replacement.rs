@@ -21,6 +21,7 @@ use super::{
 use crate::{
     api::{Revision, optional},
     deadline::{Deadline, Wait},
+    dry_run::DryRun,
     error::{Context, Error, Result},
     minted::{AccountRef, Minted},
     progress::Notice,
@@ -145,7 +146,7 @@ impl<'a> Replacement<'a> {
                 .metadata
                 .uid
                 .clone();
-            self.role = account.bind(grant).await?;
+            self.role = account.bind(grant, DryRun::None).await?;
             self.require_revision().await?;
             uid
         } else {
@@ -163,6 +164,7 @@ impl<'a> Replacement<'a> {
         let mut annotations = json!({record::CLUSTER_NAME: self.order.cluster});
         if let Some(Revision(revision)) = &self.order.revision {
             annotations[record::MINTED_FOR] = json!(revision);
+            annotations[record::UNSTORED] = json!("true");
         }
         if let Some(replaced) = self.replaced() {
             annotations[record::REPLACES] = json!(replaced.secret);
@@ -231,6 +233,9 @@ impl<'a> Replacement<'a> {
         let replaced = self.replaced().map(|replaced| replaced.secret.as_str());
         let sharer = match &self.token {
             Some(new) => {
+                // If the mark stays, the token is still safe for as long as a cluster holds it.
+                let stored = json!({"annotations": {record::UNSTORED: null}});
+                let _ = self.account().patch_token(new.name(), stored).await;
                 revoke_earlier(registry, &self.session, cluster, new, account, replaced).await?
             }
             None => None,

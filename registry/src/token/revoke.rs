@@ -8,8 +8,9 @@ use std::collections::BTreeSet;
 use fleet_core::client::found;
 
 use super::{
-    account::Account,
+    account::{Account, accounts_on},
     copies,
+    names::AccountNames,
     record::{self, ACCOUNT_UID, MINTED_FOR, TokenRecord},
 };
 use crate::{
@@ -153,6 +154,45 @@ pub async fn revoke_departed(
         Ok(departed.iter().map(outcome).collect())
     };
     until_uncontested(attempt).await
+}
+
+/// For a `cluster` that has left the hub without a visit to its member: revokes what this registry
+/// has there for that name, and all that it has there if no other name is left. Gives each account
+/// in which it did so.
+pub async fn revoke_forgotten(
+    registry: &Registry,
+    session: &Session,
+    cluster: &str,
+) -> Result<Vec<(Minted, Revoked)>> {
+    let (names, mut outcomes) = (AccountNames::of(registry).await?, Vec::new());
+    for (account, metadata) in accounts_on(&session.client).await? {
+        if !names.is_own(&account) {
+            continue;
+        }
+        let tokens = Account::on(&session.client, &account).list_tokens().await?;
+        let Some(hub) = registry.snapshot().await? else {
+            continue;
+        };
+        let account_uid = metadata.uid.unwrap_or_default();
+        let own = record::lineage(&tokens, cluster, None);
+        let spare =
+            (tokens.iter()).find(|it| own.contains(it.name()) && it.sharer(Some(&hub)).is_none());
+        if spare.is_none() && hub.users_of(&account_uid).next().is_some() {
+            continue;
+        }
+        let minted = Minted {
+            namespace: account.namespace,
+            account: account.name,
+            account_uid,
+            secret: spare
+                .or(tokens.first())
+                .map_or("", TokenRecord::name)
+                .to_owned(),
+        };
+        let revoked = revoke_departed(registry, session, &[(cluster, &minted)]).await?;
+        outcomes.extend(revoked.into_iter().map(|it| (minted.clone(), it)));
+    }
+    Ok(outcomes)
 }
 
 /// Each repeat follows a rival's write.

@@ -1,7 +1,7 @@
-//! Admission of an edit to a cluster, by what it will do to the cluster's copies.
+//! Admission of an edit to a cluster, by what it will do to the cluster's workloads and copies.
 
 use fleet_core::keys::data::ENDPOINT;
-use fleet_core::rules::{self, ClusterEdit, SelectorRefusal};
+use fleet_core::rules::{self, ClusterEdit, Displaced, SelectorRefusal};
 use fleet_core::usage::UsageUnknown;
 use jiff::Timestamp;
 
@@ -16,11 +16,15 @@ impl Guard {
             return Ok(());
         }
         let subject = format!("cluster \"{}\"", after.name);
-        let warnings = edit.kubevela_warnings(&self.index.cache());
-        let warnings = warnings.iter().map(|it| format!("{subject}: {it}"));
-        response.warnings.extend(warnings);
-
         let unknown = |reason: UsageUnknown| Denial::effect_unknown(&subject, &reason);
+        let lost = rules::lost_labels(before.labels, after.labels);
+        if !lost.is_empty() {
+            let usage = Box::pin(self.index.current_usage()).await;
+            let displaced = usage.and_then(|usage| Displaced::find(after.name, &lost, &*usage));
+            let displaced = displaced.map_err(unknown)?;
+            displaced.require_leave(after.name, before.annotations, after.annotations)?;
+        }
+
         let integrations = self
             .policy
             .integrations()

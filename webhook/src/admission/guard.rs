@@ -1,12 +1,13 @@
-//! The checks that several kinds share: the in-use rule, and the right to override it.
+//! The checks that several kinds share: the in-use rule, and what the requester may do.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use fleet_core::keys::{self, annotation::FORCE_DETACH_UNTIL};
-use fleet_core::rules::{self, Disruption, Protected, Rule};
+use fleet_core::rules::{self, Disruption, Protected, Rule, TokenGrant};
 use fleet_core::usage::Lookup;
 use fleet_registry::policy::Follower;
+use fleet_registry::single_flight::SingleFlight;
 use jiff::Timestamp;
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
@@ -28,6 +29,7 @@ pub(super) struct Guard {
     pub client: Client,
     pub policy: Arc<Follower>,
     pub index: Arc<Index>,
+    pub has_managed_clusters: SingleFlight<bool>,
 }
 
 impl Guard {
@@ -110,25 +112,62 @@ impl Guard {
         Ok(())
     }
 
+    /// The token-secret rule. The controllers never need a token, whatever roles they are given.
+    pub async fn authorize_token(
+        &self,
+        grant: &TokenGrant<'_>,
+        secret: &Metadata,
+        requester: &UserInfo<'_>,
+    ) -> Result<(), Denial> {
+        let user = &requester.username;
+        let request_token = ResourceAttributes {
+            verb: Some("create".into()),
+            resource: Some("serviceaccounts".into()),
+            subresource: Some("token".into()),
+            namespace: secret.namespace.clone(),
+            name: Some(grant.account.to_owned()),
+            ..ResourceAttributes::default()
+        };
+        let unknown = |reason| {
+            let message =
+                format!("cannot tell whether {user} may request that token: {reason}; try again");
+            Denial::uncertain(Rule::TokenSecret, message)
+        };
+        let asked = within_time(self.may(requester, request_token));
+        if requester.is_controllers() || !asked.await.map_err(unknown)? {
+            return Err(grant.refusal(user).into());
+        }
+        Ok(())
+    }
+
     /// Asks in the Secret's namespace, so that a RoleBinding there is enough.
     async fn may_force(
         &self,
         requester: &UserInfo<'_>,
         cluster: &Metadata,
     ) -> anyhow::Result<bool> {
+        let force = ResourceAttributes {
+            verb: Some(rules::FORCE_DETACH_VERB.into()),
+            group: Some(keys::DOMAIN.into()),
+            resource: Some(rules::FORCE_DETACH_RESOURCE.into()),
+            namespace: cluster.namespace.clone(),
+            name: Some(cluster.name.clone()),
+            ..ResourceAttributes::default()
+        };
+        self.may(requester, force).await
+    }
+
+    async fn may(
+        &self,
+        requester: &UserInfo<'_>,
+        action: ResourceAttributes,
+    ) -> anyhow::Result<bool> {
         let spec = SubjectAccessReviewSpec {
             user: Some(requester.username.to_string()),
             uid: requester.uid.decode(),
             groups: requester.groups.decode(),
             extra: requester.extra.decode(),
-            resource_attributes: Some(ResourceAttributes {
-                verb: Some(rules::FORCE_DETACH_VERB.into()),
-                group: Some(keys::DOMAIN.into()),
-                resource: Some(rules::FORCE_DETACH_RESOURCE.into()),
-                namespace: cluster.namespace.clone(),
-                name: Some(cluster.name.clone()),
-                ..ResourceAttributes::default()
-            }),
+            resource_attributes: Some(action),
             non_resource_attributes: None,
         };
         let review = SubjectAccessReview {

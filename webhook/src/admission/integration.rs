@@ -23,8 +23,6 @@ use super::review::{Change, UserInfo};
 use super::secret::Secret;
 use super::validate::Validate;
 
-const CONTROLLERS: &str = "system:serviceaccount:kubectl-fleet-system:fleet-controllers";
-
 #[derive(Deserialize)]
 #[serde(transparent)]
 pub(super) struct ToolSecret(Secret);
@@ -107,8 +105,8 @@ impl Validate<ToolSecret> for Guard {
             new,
             secret,
             namespace,
-            follows_source: new.is_some() && requester.username == CONTROLLERS,
-            is_by_controller: requester.username == CONTROLLERS,
+            follows_source: new.is_some() && requester.is_controllers(),
+            is_by_controller: requester.is_controllers(),
             subject: format!(
                 "Secret {namespace}/{:.253}",
                 printable(&secret.metadata.name)

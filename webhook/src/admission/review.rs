@@ -63,6 +63,12 @@ pub(super) struct UserInfo<'a> {
     pub extra: Node<'a>,
 }
 
+impl UserInfo<'_> {
+    pub fn is_controllers(&self) -> bool {
+        self.username == "system:serviceaccount:kubectl-fleet-system:fleet-controllers"
+    }
+}
+
 pub(super) enum Change<T> {
     Write { old: Option<T>, new: T },
     Delete(T),

@@ -1,12 +1,16 @@
-//! Admission of cluster Secrets.
+//! Admission of cluster Secrets, and of the Secrets that Kubernetes fills with a token.
 
 use std::collections::BTreeMap;
 
+use fleet_core::client::found;
 use fleet_core::complete::blame_kubeconfig;
-use fleet_core::rules::{self, ClusterEdit, Detach, Reroute, Rule, TwoCredentials};
+use fleet_core::foreign::ManagedCluster;
+use fleet_core::rules::{self, ClusterEdit, Detach, Reroute, Rule, TokenGrant, TwoCredentials};
 use fleet_core::secret::{Data, SecretView};
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
+use kube::api::ListParams;
+use kube::{Api, Client};
 use serde::{Deserialize, Deserializer};
 
 use super::collateral::{Collateral, managed_clusters};
@@ -16,12 +20,15 @@ use super::mutate;
 use super::response::Response;
 use super::review::{Change, Metadata, UserInfo};
 use super::validate::Validate;
+use crate::util::describe;
 
 #[derive(Deserialize)]
 pub(super) struct Secret {
     pub metadata: Metadata,
     #[serde(default, deserialize_with = "data")]
     data: Data,
+    #[serde(default, rename = "type")]
+    type_: String,
 }
 
 /// Go writes an empty value as `null` if that is how it was sent.
@@ -62,6 +69,9 @@ impl Validate<Secret> for Guard {
             }
             Change::Write { old, new } => (old.as_ref(), new),
         };
+        if let Some(grant) = TokenGrant::of(&new.type_, old.map(Secret::view), new.view()) {
+            Box::pin(self.authorize_token(&grant, &new.metadata, requester)).await?;
+        }
         // An override set before admission saw the Secret was never authorised, so it counts as new.
         let old = old.filter(|old| old.view().is_guarded());
         let (before, after) = (old.map(Secret::view), new.view());
@@ -105,24 +115,30 @@ impl Validate<Secret> for Guard {
     }
 }
 
-/// Every join comes here, so the hub is asked only if the watches leave a doubt.
+/// A watch may lag, so this asks the hub. Every join comes here, and most hubs have no
+/// ManagedCluster at all, which one read shows to all the reviews that wait for it.
 async fn hides_managed_cluster(guard: &Guard, name: &str) -> Result<bool, Denial> {
-    if !guard.index.may_be_managed(name) {
-        return Ok(false);
-    }
-    let found = within_time(Box::pin(Collateral::of(
-        &guard.client,
-        managed_clusters().named(name),
-    )))
-    .await;
-    let found = found.map_err(|reason| {
+    let look = async {
+        let any = guard.has_managed_clusters.fresh(any_exist(&guard.client));
+        let named = Collateral::of(&guard.client, managed_clusters().named(name));
+        anyhow::Ok(any.await? && !named.await?.is_empty())
+    };
+    within_time(Box::pin(look)).await.map_err(|reason| {
         let message = format!(
             "cannot tell whether Secret \"{name}\" would hide a ManagedCluster: {reason}; \
              try again, or run `kubectl fleet install` if the webhook lacks the right"
         );
         Denial::uncertain(Rule::UsageUnknown, message)
-    })?;
-    Ok(!found.is_empty())
+    })
+}
+
+async fn any_exist(hub: &Client) -> anyhow::Result<bool> {
+    let (api, one) = (
+        Api::<ManagedCluster>::all(hub.clone()),
+        ListParams::default().limit(1),
+    );
+    let listed = found(api.list_metadata(&one).await).map_err(describe)?;
+    Ok(listed.is_some_and(|list| !list.items.is_empty()))
 }
 
 #[cfg(test)]

@@ -4,6 +4,11 @@ kind: ClusterRole
 metadata:
   name: fleet-controllers-inventory
 rules:
+  # Its UID is the hub's id, which marks the rows that this hub may delete.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
   - apiGroups: [cluster.open-cluster-management.io]
     resources: [managedclusters]
     verbs: [list, watch]

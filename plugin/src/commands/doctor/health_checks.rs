@@ -6,22 +6,21 @@ use fleet_registry::{Cluster, Registry, health};
 use super::report::Report;
 use crate::health::Verdicts;
 
-const STALE_NOTE: &str = "no health controller keeps the members' health up to date, so it is left out; unless you removed that controller, read the log of fleet-controllers. `kubectl fleet probe` asks the members now";
+const UNPROBED_NOTE: &str = "whether the members answer was not checked, since no health controller keeps that up to date; `kubectl fleet probe` asks them now. If that controller is installed, read the log of fleet-controllers";
 
 pub async fn members(hub: &Registry, objects: &[Cluster], report: &mut Report) -> Result<()> {
     // A ManagedCluster's verdict only repeats its condition, which has a check of its own.
     let is_secret = |one: &&Cluster| one.secret().is_some_and(|secret| secret.is_cluster());
-    let recorded = objects.iter().filter(is_secret);
-    let recorded: Vec<_> = recorded
-        .filter_map(|cluster| Some((cluster.name(), health::recorded(cluster)?)))
-        .collect();
-    let verdicts = Verdicts::check(hub, recorded.iter().map(|(_, verdict)| Some(*verdict))).await?;
-    for (name, verdict) in recorded {
-        if !verdicts.are_current {
-            report.notes.push(STALE_NOTE);
-            break;
-        }
-        if verdict != health::HEALTHY {
+    let members = Vec::from_iter(objects.iter().filter(is_secret));
+    let verdicts = Verdicts::check(hub, members.iter().map(|it| health::recorded(it))).await?;
+    if !members.is_empty() && !verdicts.are_current {
+        report.lacks_health = true;
+        report.notes.push(UNPROBED_NOTE);
+        return Ok(());
+    }
+    for member in members {
+        let name = member.name();
+        if let Some(verdict) = health::recorded(member).filter(|it| *it != health::HEALTHY) {
             report.find("health", name, format_args!("the hub's probes fail with {verdict}; its Events say more, and `kubectl fleet probe {name}` tries it from here"));
         }
     }

@@ -19,6 +19,9 @@ pub struct Report {
     pub notes: Vec<&'static str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub copies: Vec<CopyRow>,
+    /// Whether there are members of which nothing says that they answer.
+    #[serde(skip)]
+    pub lacks_health: bool,
 }
 
 /// A copy that there is or should be.

@@ -142,7 +142,7 @@ pub async fn rights(hub: &Registry, namespace: &str, report: &mut Report) -> Res
     }
     let sources = Source::all(&Policy::default());
     let mut exempt: Vec<_> = sources.iter().map(Source::to_string).collect();
-    let managed_clusters = Source::managed_clusters().to_string();
+    let managed_clusters = "managedclusters.cluster.open-cluster-management.io".to_owned();
     if !is_served(&hub.client, &managed_clusters).await? {
         exempt.push(managed_clusters);
     }

@@ -5,20 +5,23 @@ use std::{fs, path::PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_core::{
     integrations::{CopyKind, Guard, GuardKind, Publish},
-    keys::{INTEGRATIONS_KEY, POLICY, SYSTEM_NAMESPACE},
+    keys::{POLICY, SYSTEM_NAMESPACE},
     name::is_dns_label,
     yaml,
 };
 
 use crate::{
-    commands::import::DEFAULT_NAMESPACE as ARGOCD_NAMESPACE, install::integrations::file::File, ui,
+    commands::import::DEFAULT_NAMESPACE as ARGOCD_NAMESPACE, install::integrations::file::File,
 };
 
 #[derive(clap::Args)]
 pub struct IntegrationFlags {
-    /// Replace the hub's integrations.yaml with this file; an empty one turns all integrations off
+    /// Replace the hub's integrations.yaml with this file
     #[arg(long, value_name = "FILE")]
     integrations: Option<PathBuf>,
+    /// Remove the entries that the file leaves out, and their unused copies
+    #[arg(long, requires = "integrations")]
+    pub prune: bool,
     /// Guard another tool's own clusters: argocd [default namespace: argocd]
     #[arg(long, value_name = "KIND[=NS]", value_parser = guard)]
     guard: Vec<Guard>,
@@ -55,17 +58,21 @@ impl IntegrationFlags {
                 wanted.publish.push(new.clone());
             }
         }
+        wanted.require_separate_auto_joins()?;
         if wanted == file.integrations {
             return Ok(file);
         }
-        let extended = File::parse(yaml::to_string(&wanted)?).context("cannot add the entry")?;
-        if file.text.contains('#') {
-            ui::warn(format_args!(
-                "adding an entry drops the comments in {INTEGRATIONS_KEY}; --integrations FILE alone keeps them"
-            ));
-        }
-        Ok(extended)
+        let text = comments_of(&file.text) + &yaml::to_string(&wanted)?;
+        File::parse(text).context("cannot add the entry")
     }
+}
+
+/// The file is written anew when an entry is added, so its comments move to the top.
+fn comments_of(text: &str) -> String {
+    let comments = text
+        .lines()
+        .filter_map(|line| line.find('#').map(|at| &line[at..]));
+    comments.flat_map(|comment| [comment, "\n"]).collect()
 }
 
 fn guard(flag: &str) -> Result<Guard> {

@@ -4,7 +4,10 @@
 use std::{pin::pin, time::Duration};
 
 use anyhow::{Result, anyhow, bail};
-use fleet_core::keys::{INTEGRATIONS_KEY, SYSTEM_NAMESPACE, WEBHOOK};
+use fleet_core::{
+    integrations::Integrations,
+    keys::{INTEGRATIONS_KEY, SYSTEM_NAMESPACE, WEBHOOK},
+};
 use fleet_registry::{DryRun, Registry, deadline::Deadline, namespace};
 use serde_json::Value;
 use tokio::time::timeout;
@@ -54,6 +57,10 @@ impl Plan {
             stored_file,
             has_hooks_in_force,
         }
+    }
+
+    pub fn integrations(&self) -> &Integrations {
+        &self.file.integrations
     }
 
     pub async fn apply_at_once(

@@ -2,11 +2,11 @@
 
 use std::fmt::Display;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use fleet_core::{
     labels::Labels,
     policy::Mode,
-    rules::{ClusterEdit, Consequences, SelectorRefusal},
+    rules::{ClusterEdit, Consequences, Displaced, SelectorRefusal, lost_labels},
     secret::SecretView,
     text::first_few,
     usage::{Usage, UsageUnknown, scan_sources},
@@ -68,11 +68,59 @@ impl<'a> Effects<'a> {
         tell(name, "leaves", &moved(old, &new));
         tell(name, "enters", &moved(&new, old));
 
-        let Some(before) = cluster.secret() else {
+        let mut leave = self.judge_kubevela(cluster, &new, force).await?;
+        leave.extend(self.judge_copies(cluster, &new, force).await?);
+        Ok((!leave.is_empty()).then(|| leave.join(",")))
+    }
+
+    /// Gives the Applications that `force` takes the cluster out of.
+    async fn judge_kubevela(
+        &self,
+        cluster: &Cluster,
+        new: &Labels,
+        force: bool,
+    ) -> Result<Vec<String>> {
+        let (name, lost) = (cluster.name(), lost_labels(cluster.labels(), new));
+        if lost.is_empty() || self.hub.settings.policy.mode == Mode::Warn {
+            return Ok(Vec::new());
+        }
+        let usage = self.hub.usage().await;
+        let displaced = match usage.and_then(|usage| Displaced::find(name, &lost, usage)) {
+            Ok(displaced) => displaced,
+            // The webhook is not called for a ManagedCluster's labels.
+            Err(_)
+                if force
+                    || cluster.managed().is_none() && guard::webhook_enforces(self.hub).await? =>
+            {
+                return Ok(Vec::new());
+            }
+            Err(unknown) => bail!(
+                "cannot tell whether KubeVela would remove workloads from it: {unknown}; see `kubectl fleet doctor`, or pass --force"
+            ),
+        };
+        if !force {
+            displaced.require_leave(name, &Labels::new(), &Labels::new())?;
+        } else if !displaced.applications.is_empty() {
+            ui::warn(format_args!(
+                "{name}: KubeVela removes the workloads of {} when their workflows next run",
+                first_few(&displaced.applications, NAMED)
+            ));
+        }
+        Ok(displaced.applications)
+    }
+
+    /// Gives the ApplicationSets that `force` takes the cluster out of.
+    async fn judge_copies(
+        &self,
+        cluster: &Cluster,
+        new: &Labels,
+        force: bool,
+    ) -> Result<Option<String>> {
+        let (name, Some(before)) = (cluster.name(), cluster.secret()) else {
             return Ok(None);
         };
         let after = SecretView {
-            labels: &new,
+            labels: new,
             ..before
         };
         let consequences = match self.consequences(ClusterEdit { before, after }).await {
@@ -83,7 +131,7 @@ impl<'a> Effects<'a> {
                 ));
                 return Ok(None);
             }
-            Err(unknown) => anyhow::bail!(
+            Err(unknown) => bail!(
                 "cannot tell what this does to its copies: {unknown}; see `kubectl fleet doctor`"
             ),
         };
@@ -119,7 +167,7 @@ impl<'a> Effects<'a> {
         }
     }
 
-    /// KubeVela's selectors only inform, so a failure to read them stops nothing.
+    /// These only inform, so a failure to read them stops nothing.
     async fn kubevela(&self) -> &[Selecting] {
         let read = || async {
             kubevela::selecting_if_permitted(self.hub)

@@ -1,8 +1,9 @@
 //! Waiting for the hub to let a deleted ManagedCluster go.
 
 use anyhow::{Context, Result};
-use fleet_core::{client::found, resources, text::first_few};
+use fleet_core::{client::found, keys::annotation::CLUSTER_ID, resources, text::first_few};
 use fleet_registry::{Cluster, DryRun, api::optional, deadline::Wait};
+use k8s_openapi::api::core::v1::Namespace;
 use kube::{
     Api, ResourceExt,
     api::{ListParams, Patch},
@@ -18,6 +19,18 @@ const AGENTS_FINALIZERS: [&str; 3] = [
     "cluster.open-cluster-management.io/addon-pre-delete",
     "addon.open-cluster-management.io/addon-pre-delete",
 ];
+
+/// Leaves the member's id on the cluster's namespace, so that a later join can tell the same member
+/// from another. Without the right to do so, that join needs `--force`.
+pub async fn record_member(hub: &Hub<'_>, cluster: &Cluster) -> Result<()> {
+    let namespaces = Api::<Namespace>::all(hub.client.clone());
+    let patch = Patch::Merge(json!({"metadata": {"annotations": {CLUSTER_ID: cluster.id()}}}));
+    let patched = namespaces
+        .patch_metadata(cluster.name(), &DryRun::None.patch(), &patch)
+        .await;
+    optional(patched).context("cannot record the member on its namespace")?;
+    Ok(())
+}
 
 /// Done once the cluster is gone. With no agent to wait for, lifts that one's finalizers from
 /// what OCM has deleted; the hub's own finalizers are never touched.

@@ -142,7 +142,7 @@ impl Summary {
     }
 }
 
-fn set_health(conditions: &mut Vec<Condition>, verdict: Option<String>) {
+pub(super) fn set_health(conditions: &mut Vec<Condition>, verdict: Option<String>) {
     // Anyone who edits the cluster can write the annotation, and the schema is strict about reasons.
     let is_word = |text: &String| {
         (1..64).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphabetic())
