@@ -21,7 +21,7 @@ pub struct SecretFlags {
     /// Make a ServiceAccount on the member and store its token, not the kubeconfig's credential [default: true if the cluster has such a token]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     service_account: Option<bool>,
-    /// That account's ClusterRole [default: the one that it has now, else cluster-admin]
+    /// That account's ClusterRole; a renewal keeps the one that it has [default: cluster-admin]
     #[arg(long, value_name = "ROLE")]
     cluster_role: Option<String>,
     /// The member's namespace for that account [default: where it is now, else kube-system]

@@ -3,6 +3,7 @@
 //! Tests take turns on one hub with the webhook, and each starts controllers of its own.
 
 mod capi;
+mod capi_moves;
 mod health;
 mod profiles;
 mod rights;
@@ -74,11 +75,24 @@ async fn stage() -> Result<Stage> {
             fixtures::cluster_secret(MALFORMED, &hub.with_server("https://127.0.0.1:1")?)?;
         malformed["data"]["token"] = json!("");
         hub.create(&malformed).await?;
-        let file = scratch::file("integrations.yaml", INTEGRATIONS)?;
+        // The entries can take each other's names, which `install` refuses but a stored file may do.
+        let separate = "labels: [], name: '{name}.{namespace}'}";
+        let separate = INTEGRATIONS
+            .replace("fleet!=no}", &format!("fleet!=no, {separate}"))
+            .replace("rivals}", &format!("rivals, {separate}"))
+            .replace("{namespace}-{name}", "{name}.{namespace}");
+        let file = scratch::file("integrations.yaml", separate)?;
         hub.install(&format!(
             "--controllers health,rotate --integrations {}",
             file.display()
         ))
+        .await?;
+        let stored = json!({"data": {"integrations.yaml": INTEGRATIONS}});
+        hub.patch(
+            kinds::CONFIG_MAP,
+            &format!("{SYSTEM_NAMESPACE}/fleet-policy"),
+            &stored,
+        )
         .await?;
         let _webhook = hub.webhook().start().await?;
         Ok(Mutex::new(Servers {

@@ -90,15 +90,11 @@ async fn a_sweep_deletes_what_went_while_nothing_ran_and_spares_the_rest() -> Re
         "unhealthy",
         "unreachable",
     ];
-    let stale = [
-        "deleted",
-        "detached",
-        "no-add-on",
-        "unheard-of",
-        "Not a/name,'x'=%",
-    ];
-    search.collect(&spared).await?;
-    search.collect(&stale).await?;
+    let stale = ["deleted", "detached", "no-add-on"];
+    let unrecorded = ["unheard-of", "Not a/name,'x'=%"];
+    for names in [&spared[..], &stale, &unrecorded] {
+        search.collect(names).await?;
+    }
     search.add_edge("only-edges").await?;
     search
         .add_resource("unlisted-hub", json!({"_hubClusterResource": true}))
@@ -113,7 +109,15 @@ async fn a_sweep_deletes_what_went_while_nothing_ran_and_spares_the_rest() -> Re
     }
 
     let pod = stage.controller().start().await?;
-    for name in stale.into_iter().chain(["only-edges"]) {
+    for name in stale {
+        search.purges(name).await?;
+    }
+    idle(&pod).await?;
+    search.keeps(&unrecorded).await?;
+    pod.stop().await?;
+
+    let pod = stage.controller().arg("--inventory-adopt").start().await?;
+    for name in unrecorded.into_iter().chain(["only-edges"]) {
         search.purges(name).await?;
     }
     search
@@ -266,4 +270,28 @@ async fn looking_for_stale_rows_does_not_read_the_table_for_each_cluster() -> Re
         .await?;
     assert!(read[0].parse::<usize>()? < 2000 * CLUSTERS / 2, "{read:?}");
     Ok(())
+}
+
+#[tokio::test]
+async fn an_empty_hub_leaves_the_clusters_that_others_have_recorded() -> Result<()> {
+    let stage = Stage::take().await?;
+    let (search, names) = (&stage.search, ["of-another-hub", "of-the-indexer"]);
+    for name in names {
+        collected_cluster(stage.hub, name).await?;
+    }
+    stage.run_once().await?;
+    search.collect(&names).await?;
+    for (name, data) in names
+        .into_iter()
+        .zip([r#"data || '{"_hubId": "another"}'"#, "data - '_hubId'"])
+    {
+        let update = format!(
+            "UPDATE search.resources SET data = {data} WHERE uid = 'cluster__{name}' RETURNING uid"
+        );
+        search.column(&update).await?;
+        stage.hub.delete(kinds::MANAGED_CLUSTER, name).await?;
+    }
+    stage.run_once().await?;
+    search.lists(&names).await?;
+    search.keeps(&names).await
 }

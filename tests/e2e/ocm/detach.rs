@@ -104,3 +104,21 @@ async fn a_dead_member_leaves_the_hub_alone_and_is_cleaned_up_when_it_is_back() 
     member.detach("").ok().await?.stdout_has("detached")?;
     member.require_detached().await
 }
+
+#[tokio::test]
+async fn the_name_of_a_lost_member_goes_to_another_only_by_force() -> Result<()> {
+    let (lost, other) = tokio::try_join!(Member::start(), Member::start())?;
+    let (hub, name) = (lost.hub, &lost.name);
+    lost.join("").ok().await?;
+    hub.fleet(format!("detach {name} --hub-only")).ok().await?;
+    let join = |flags| {
+        hub.fleet(format!(
+            "join {} --engine ocm --name {name} {flags}",
+            other.plane
+        ))
+    };
+    join("").fails("would get its permissions back").await?;
+    assert!(hub.find(kinds::MANAGED_CLUSTER, name).await?.is_none());
+    lost.join("--dry-run=server").ok().await?;
+    join("--force").ok().await.map(drop)
+}

@@ -121,20 +121,3 @@ async fn replace_keeps_the_labels_and_alias_and_nothing_of_the_former_member() -
         .stderr_has("if the former member still exists")?;
     registry.fleet("probe prod").ok().await.map(drop)
 }
-
-#[tokio::test]
-async fn overwriting_a_minted_token_names_the_better_ways() -> Result<()> {
-    let (registry, World { member, .. }) = registry().await?;
-    registry
-        .fleet(format!("join {member} --name prod --service-account"))
-        .ok()
-        .await?;
-    (registry
-        .fleet(format!("join {member} --name prod --overwrite"))
-        .ok()
-        .await?)
-        .stderr_has("pass --service-account")?
-        .stderr_has("kubectl fleet endpoint")?;
-    assert_eq!(registry.value("prod", "token").await?, member.token()?);
-    Ok(())
-}

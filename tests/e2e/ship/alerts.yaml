@@ -94,3 +94,15 @@ tests:
       - expr: *firing
         eval_time: 65m
         exp_samples: [{labels: '{alertname="FleetTokenRotationFailing",cluster="east"}', value: 1}]
+
+  - name: one Cluster cannot join, and another only has to wait
+    interval: 1m
+    input_series:
+      - {series: fleet_serving_certificate_expiry_timestamp_seconds, values: 7776000x30}
+      - {series: 'fleet_auto_join_failing{cluster="team/east"}', values: 1x30}
+      - {series: 'fleet_auto_join_failing{cluster="team/west"}', values: 1x5 stale}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m}
+      - expr: *firing
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="FleetAutoJoinFailing",cluster="team/east"}', value: 1}]

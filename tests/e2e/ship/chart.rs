@@ -47,6 +47,16 @@ async fn it_renders_the_kustomize_base_and_each_controllers_component() -> Resul
     Ok(())
 }
 
+fn two_auto_joins(labels: Value, name: &str) -> Value {
+    let entries = ["a", "a-b"].map(|it| json!({"kind": "capi", "namespace": it, "name": name}));
+    let mut entries = json!(entries);
+    entries[0]["labels"] = json!(["env"]);
+    if !labels.is_null() {
+        entries[1]["labels"] = labels;
+    }
+    json!({"autoJoin": entries})
+}
+
 #[tokio::test]
 async fn it_derives_from_the_integrations_what_the_plugin_does() -> Result<()> {
     let entry = |kind, namespace| json!({"kind": kind, "namespace": namespace});
@@ -60,7 +70,7 @@ async fn it_derives_from_the_integrations_what_the_plugin_does() -> Result<()> {
     for integrations in [
         json!({"guard": [entry("argocd", "argocd")]}),
         json!({"publish": [entry("clusterprofile", "view")]}),
-        json!({"autoJoin": [entry("capi", "a"), entry("capi", "b")]}),
+        two_auto_joins(json!([]), "{name}.{namespace}"),
         json!({
             "guard": [entry("argocd", "b"), entry("argocd", "123")],
             "publish": [entry("argocd", "b"), entry("argocd", "c"), entry("flux", "b"), flux],
@@ -228,6 +238,14 @@ async fn bad_values_are_refused_by_name() -> Result<()> {
         (
             json!({"policy": {"usageRules": [{"resource": "*", "jsonPath": "$.a"}]}}),
             "resource",
+        ),
+        (
+            json!({"integrations": two_auto_joins(Value::Null, "{name}.{namespace}")}),
+            "any label",
+        ),
+        (
+            json!({"integrations": two_auto_joins(json!([]), "{namespace}-{name}")}),
+            "is meant for",
         ),
         (json!({"image": {"repository": ""}}), "set image.repository"),
         (

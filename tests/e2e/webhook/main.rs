@@ -20,4 +20,5 @@ mod renewing;
 mod rerouting;
 mod scope;
 mod sources;
+mod token_secrets;
 mod writes;

@@ -141,3 +141,28 @@ async fn a_stored_kubeconfig_runs_nothing_and_opens_nothing() -> Result<()> {
     ensure!(!trace.exists());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_secret_with_our_label_and_no_ca_is_verified_and_one_of_kubevelas_keeps_its_meaning()
+-> Result<()> {
+    let Fleet { hub, member, .. } = fleet().await?;
+    let [ours, velas] = ["ours", "velas"].map(unique);
+    let keys = json!({"endpoint": member.server(), "token": member.token()?});
+    hub.create(&handwritten(&ours, keys.clone())).await?;
+    hub.replace(&handwritten(&ours, keys.clone())).await?;
+    hub.fleet(format!("probe {ours}"))
+        .run()
+        .await?
+        .exited(1)?
+        .stdout_has("TLS")?;
+
+    let mut unverified = handwritten(&velas, keys);
+    unverified["metadata"]["labels"] =
+        json!({fleet_tests::fixtures::CREDENTIAL_TYPE: "ServiceAccountToken"});
+    hub.create(&unverified).await?;
+    // A cluster that was stored unverified goes on working, with our label too.
+    let label = json!({"metadata": {"labels": {crate::hubs::OUR_LABEL: "true"}}});
+    hub.patch(kinds::SECRET, &secret(&velas), &label).await?;
+    hub.fleet(format!("rename {velas} {velas}-2")).ok().await?;
+    hub.fleet(format!("probe {velas}-2")).ok().await.map(drop)
+}

@@ -1,5 +1,6 @@
 //! A large source is proved current instead of listed, with the same promise.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -8,7 +9,7 @@ use fleet_tests::fixtures::application;
 use fleet_tests::proxy::Action;
 use fleet_tests::{ControlPlane, Pod, Proxy, crds, eventually, kinds};
 use futures::{StreamExt, TryStreamExt, stream};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::freshness::{lists_applications, race};
 use crate::hubs::{Hub, UNKNOWN, bookmarking_hub, denied, metric_becomes, own_hub, secret};
@@ -185,4 +186,43 @@ async fn a_hub_that_sends_no_bookmark_is_listed() -> Result<()> {
     hub.delete(kinds::SECRET, &secret(&hub.add_cluster().await?))
         .await?;
     saw_proofs(&webhook, "missed").await
+}
+
+/// After a restore, a watch from the old version misses what the new history has up to there.
+#[tokio::test]
+async fn an_index_from_before_a_restore_of_etcd_proves_nothing() -> Result<()> {
+    let hub = bookmarking_hub().await?;
+    let (proxy, version) = (Proxy::start(&hub)?, Arc::new(OnceLock::<Value>::new()));
+    let latest = Arc::clone(&version);
+    // The API server restarts again and again, and has no change to tell of.
+    proxy.intercept(move |request| {
+        if !(request.is_watch()
+            && request.path == APPLICATIONS
+            && request.query.contains("timeoutSeconds=60"))
+        {
+            return Action::Forward;
+        }
+        let metadata = json!({"resourceVersion": latest.get()});
+        Action::Reply(json!({"type": "BOOKMARK", "object": {"metadata": metadata}}))
+    });
+    let _webhook = proving_webhook(&hub, &proxy).await?;
+    let (used, unused) = (hub.add_used_cluster().await?, hub.add_cluster().await?);
+    let mut missed = hub
+        .get(kinds::APPLICATION, &format!("default/{used}"))
+        .await?;
+    version.get_or_init(|| missed["metadata"]["resourceVersion"].take());
+    proxy.forget();
+    eventually("the webhook to watch twice more", || async {
+        let watches = proxy.requests().into_iter();
+        ensure!(
+            watches
+                .filter(|it| it.is_watch() && it.path == APPLICATIONS)
+                .count()
+                >= 2
+        );
+        Ok(())
+    })
+    .await?;
+    denied(hub.try_detach(&used).await?, 403, "is in use")?;
+    hub.becomes_detachable(&unused).await
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use fleet_tests::fixtures::{application, cluster_secret};
-use fleet_tests::{base64, crds, eventually, kinds, unique};
+use fleet_tests::{Proxy, base64, crds, eventually, kinds, unique};
 use serde_json::json;
 
 use crate::hubs::{Fleet, Hub, denied, fleet, own_hub, refused, secret};
@@ -39,11 +39,7 @@ async fn only_the_gateway_add_ons_secret_may_share_a_name_with_a_managed_cluster
     hub.create(&application("default", &used, &[&used, &awaited]))
         .await?;
     let hiding = cluster_secret(&used, member)?;
-    eventually("the watches to meet the name", || {
-        hub.kubectl_on("create --dry-run=server", &hiding)
-            .fails(HIDES)
-    })
-    .await?;
+    refused(hub.create(&hiding).await, HIDES)?;
     for name in [&unused, &awaited] {
         hub.create(&cluster_secret(name, member)?).await?;
     }
@@ -76,4 +72,21 @@ async fn the_managed_cluster_crd_stays_while_one_of_them_is_in_use() -> Result<(
     eventually("the CRD to be free", || async { delete().await?.success() })
         .await
         .map(drop)
+}
+
+#[tokio::test]
+async fn a_managed_cluster_that_no_watch_has_shown_yet_cannot_be_hidden() -> Result<()> {
+    let hub = own_hub().await?;
+    hub.install_crds(&[crds::MANAGED_CLUSTERS]).await?;
+    let proxy = Proxy::start(&hub)?;
+    let _webhook = hub.webhook().through(&proxy).start().await?;
+    proxy.hold_watches();
+    let name = unique("spoke");
+    hub.create(&managed_cluster(&name)).await?;
+    hub.create(&application("default", &name, &[&name])).await?;
+    refused(
+        hub.create(&cluster_secret(&name, &hub)?).await,
+        "would hide",
+    )?;
+    hub.add_cluster().await.map(drop)
 }

@@ -6,7 +6,8 @@ use fleet_registry::{Cluster, Registry, health};
 use super::report::Report;
 use crate::health::Verdicts;
 
-const UNPROBED_NOTE: &str = "whether the members answer was not checked, since no health controller keeps that up to date; `kubectl fleet probe` asks them now. If that controller is installed, read the log of fleet-controllers";
+const STALE_NOTE: &str = "no health controller keeps the members' health up to date, so it is left out; unless you removed that controller, read the log of fleet-controllers. `kubectl fleet probe` asks the members now";
+const UNPROBED_NOTE: &str = "whether the members answer was not checked, since no health controller has judged them; `kubectl fleet probe` asks them now";
 
 pub async fn members(hub: &Registry, objects: &[Cluster], report: &mut Report) -> Result<()> {
     // A ManagedCluster's verdict only repeats its condition, which has a check of its own.
@@ -15,7 +16,10 @@ pub async fn members(hub: &Registry, objects: &[Cluster], report: &mut Report) -
     let verdicts = Verdicts::check(hub, members.iter().map(|it| health::recorded(it))).await?;
     if !members.is_empty() && !verdicts.are_current {
         report.lacks_health = true;
-        report.notes.push(UNPROBED_NOTE);
+        let is_stale = members.iter().any(|it| health::recorded(it).is_some());
+        report
+            .notes
+            .push(if is_stale { STALE_NOTE } else { UNPROBED_NOTE });
         return Ok(());
     }
     for member in members {

@@ -338,3 +338,21 @@ async fn each_cluster_that_cannot_be_taken_is_named_and_left_alone() -> Result<(
         .await?;
     Ok(())
 }
+
+#[tokio::test]
+async fn a_renewal_says_how_to_end_the_token_that_argo_cd_had() -> Result<()> {
+    const STILL_WORKS: &str = "the credential that Argo CD had still works";
+    let (rig, member) = (rig(BOTH).await?, member().await?);
+    let manager = member.user("argocd-manager", &json!([])).await?;
+    let login = config(member, manager.token()?);
+    rig.create(&argocds_own("theirs", "prod", member.server(), &login))
+        .await?;
+    rig.fleet("import argocd").ok().await?;
+    let renew = rig.fleet(format!(
+        "join {member} --name prod --overwrite --service-account"
+    ));
+    (renew.clone().ok().await?)
+        .stderr_has(STILL_WORKS)?
+        .stderr_has("-n default delete serviceaccount/argocd-manager")?;
+    renew.ok().await?.lacks(STILL_WORKS).map(drop)
+}

@@ -1,26 +1,29 @@
 //! The `capi` controller, and the whole way from a Cluster to its end.
 
 use std::cell::Cell;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use fleet_tests::fixtures::argocd;
 use fleet_tests::objects::text;
-use fleet_tests::proxy::{Action, Held};
-use fleet_tests::{Kubeconfig, Proxy, kinds, scratch, unbase64, unique};
+use fleet_tests::proxy::Action;
+use fleet_tests::{Kubeconfig, Proxy, eventually, kinds, scratch, unbase64, unique};
 use http::Method;
 use serde_json::{Value, json};
-use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::timeout;
 
 use super::{ARGOCD, FLUX, Stage, measured, stage, stored};
 use crate::gitops::PROBE;
+use crate::hub::{asked, count};
 use crate::objects::*;
 
-const JOINED_FROM: &str = "kubectl-fleet.dev/joined-from";
+pub const JOINED_FROM: &str = "kubectl-fleet.dev/joined-from";
 
 /// Makes a Cluster whose control plane is up, with these labels and its kubeconfig.
-async fn provision(hub: &Kubeconfig, path: &str, labels: Value, admin: &Kubeconfig) -> Result<()> {
+pub async fn provision(
+    hub: &Kubeconfig,
+    path: &str,
+    labels: Value,
+    admin: &Kubeconfig,
+) -> Result<()> {
     declare(hub, path, labels, admin).await?;
     set_cluster_status(hub, path, "Provisioned", true).await
 }
@@ -38,7 +41,7 @@ async fn relabel(hub: &Kubeconfig, path: &str, labels: Value) -> Result<()> {
     hub.patch(CLUSTER, path, &patch).await.map(drop)
 }
 
-async fn labelled(hub: &Kubeconfig, secret: &str, key: &str, value: Value) -> Result<Value> {
+pub async fn labelled(hub: &Kubeconfig, secret: &str, key: &str, value: Value) -> Result<Value> {
     once(hub, kinds::SECRET, secret, |secret| {
         secret["metadata"]["labels"][key] == value
     })
@@ -166,131 +169,50 @@ async fn a_cluster_is_joined_published_rotated_reported_and_detached() -> Result
     Ok(())
 }
 
-#[tokio::test]
-async fn a_member_outlives_a_move_and_a_rename_and_is_not_taken_over_by_a_rebuilt_cluster()
--> Result<()> {
-    let hub = stage().await?;
-    let [first_name, name] = ["east", "renamed"].map(unique);
-    let (path, secret) = (format!("clusters/{first_name}"), stored(&name));
-    let pod = hub.replica().start().await?;
-    provision(&hub, &path, json!({"env": "prod"}), hub.member.admin()).await?;
-    told(&hub, &path, "Joined", "").await?;
-    hub.fleet(format!("rename {first_name} {name}"))
-        .ok()
-        .await?;
-    let token = hub.token(&name).await?;
+async fn found_by_doctor(hub: &Stage, subject: &str, words: &str) -> Result<()> {
+    eventually("doctor's finding", || async {
+        let report = hub.fleet("doctor").run().await?.exited(1)?;
+        let is_it = |line: &str| line.contains(subject) && line.contains(words);
+        ensure!(report.stdout.lines().any(is_it), "{report}");
+        Ok(())
+    })
+    .await
+}
 
-    // As `clusterctl move` does it, while no controller looks.
-    pod.stop().await?;
-    hub.patch(CLUSTER, &path, &json!({"spec": {"paused": true}}))
-        .await?;
-    hub.delete(CLUSTER, &path).await?;
-    hub.delete(kinds::SECRET, &format!("{path}-kubeconfig"))
-        .await?;
-    let pod = hub.replica().start().await?;
-    told(&hub, &secret, "Kept", "as after a move").await?;
-    // A member that refuses its token is there all the same.
+#[tokio::test]
+async fn a_join_that_keeps_failing_writes_nothing_and_is_reported_until_it_passes() -> Result<()> {
+    let hub = stage().await?;
+    let (name, pod) = (unique("east"), hub.replica().start().await?);
+    let path = format!("clusters/{name}");
     hub.member
-        .intercept(|_| Action::Fail(401, "revoked".into()));
-    hub.idle(&pod).await?;
-    hub.idle(&pod).await?;
-    hub.member.restore();
-
-    provision(
-        &hub,
-        &path,
-        json!({"env": "rebuilt"}),
-        crate::member().await?,
-    )
-    .await?;
-    told(&hub, &path, "Rebuilt", &format!("detach {name}")).await?;
-    labelled(&hub, &secret, "env", json!("prod")).await?;
-
-    // It is moved back.
-    hub.delete(CLUSTER, &path).await?;
-    provision(&hub, &path, json!({"env": "back"}), hub.member.admin()).await?;
-    labelled(&hub, &secret, "env", json!("back")).await?;
-    assert!(hub.token(&name).await? == token);
+        .intercept(|request| match request.path.ends_with("/serviceaccounts") {
+            true => Action::Fail(403, "kube-system is managed".into()),
+            false => Action::Forward,
+        });
+    let accounts = "delete serviceaccounts -n kube-system -l kubectl-fleet.dev/account";
+    hub.servers.member.kubectl(accounts).ok().await?;
+    provision(&hub, &path, json!({}), hub.member.admin()).await?;
+    told(&hub, &path, "JoinFailed", "is managed").await?;
+    hub.to_hub.forget();
+    let accounts = "/api/v1/namespaces/kube-system/serviceaccounts";
+    let tries = count(&hub.member, Method::POST, accounts);
+    asked(&pod, &hub.member, Method::POST, accounts, tries + 3).await?;
     assert!(
-        hub.find(kinds::SECRET, &stored(&first_name))
-            .await?
-            .is_none()
+        hub.to_hub
+            .writes()
+            .iter()
+            .all(|it| !it.path.contains("/secrets"))
     );
-    Ok(())
-}
+    found_by_doctor(&hub, &path, "JoinFailed").await?;
 
-/// Lets the controllers' writes through until one is a delete, and gives that.
-async fn next_delete(writes: &mut UnboundedReceiver<Held>) -> Result<Held> {
-    let search = async {
-        while let Some(write) = writes.recv().await {
-            if write.request.method == Method::DELETE {
-                return Some(write);
-            }
-            write.release().await;
-        }
-        None
-    };
-    let found = timeout(Duration::from_secs(60), search).await;
-    found.ok().flatten().context("no delete came")
-}
-
-async fn loses(delete: Held) -> Result<()> {
-    let answer = delete.release().await.context("the controller gave up")?;
-    ensure!(answer.status == 409, "the delete got {}", answer.status);
-    Ok(())
-}
-
-/// Lets the controllers' writes through until `end`, and fails if one is a delete.
-async fn no_delete_until<T>(
-    writes: &mut UnboundedReceiver<Held>,
-    end: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    tokio::select! {
-        Ok(_) = next_delete(writes) => anyhow::bail!("it deleted the rescued member"),
-        outcome = end => outcome,
-    }
-}
-
-#[tokio::test]
-async fn a_member_that_is_rescued_between_its_last_probe_and_the_delete_stays() -> Result<()> {
-    let hub = stage().await?;
-    let member = &hub.servers.member;
-    let (first, second) = (Proxy::start(member)?, Proxy::start(member)?);
-    let name = unique("east");
-    let (path, secret) = (format!("clusters/{name}"), stored(&name));
-    let pod = hub.replica().start().await?;
-    provision(&hub, &path, json!({}), first.admin()).await?;
+    hub.member.restore();
     told(&hub, &path, "Joined", "").await?;
-    let detach = hub.fleet(format!("detach {name} --dry-run=server"));
-    (detach.ok().await?)
-        .stderr_has(&format!("joins it again while Cluster {path}"))?
-        .stderr_has("selector")?;
-
-    let mut writes = hub.to_hub.hold_writes();
-    drop(first);
-    hub.delete(CLUSTER, &path).await?;
-
-    // Another address gets the whole wait, though it is silent too.
-    let delete = next_delete(&mut writes).await?;
-    let silent = json!({"stringData": {"endpoint": "https://127.0.0.1:1"}});
-    hub.patch(kinds::SECRET, &secret, &silent).await?;
-    let changed = Instant::now();
-    loses(delete).await?;
-    let delete = next_delete(&mut writes).await?;
-    assert!(changed.elapsed() >= Duration::from_secs(1));
-
-    let (admin, url) = (hub.member.admin(), second.url());
-    let join = format!("join {admin} --name {name} --service-account --overwrite --endpoint {url}");
-    hub.fleet(join).ok().await?;
-    loses(delete).await?;
-    no_delete_until(&mut writes, told(&hub, &secret, "Kept", "")).await?;
-
-    drop(second);
-    let delete = next_delete(&mut writes).await?;
-    annotate(&hub, kinds::SECRET, &secret, JOINED_FROM, Value::Null).await?;
-    loses(delete).await?;
-    no_delete_until(&mut writes, hub.idle(&pod)).await?;
-    hub.get(kinds::SECRET, &secret).await.map(drop)
+    eventually("the reports to end", || async {
+        ensure!(!pod.metrics().await?.contains(&path));
+        hub.fleet("doctor").run().await?.lacks(&path)
+    })
+    .await
+    .map(drop)
 }
 
 #[tokio::test]
@@ -357,6 +279,18 @@ async fn a_cluster_that_may_not_join_is_told_why_and_takes_nothing_over() -> Res
         told(&hub, &path, "JoinFailed", word).await?;
     }
     assert!(!marker.exists());
+    for (cluster, reason) in [
+        (format!("rivals/{name}"), "NameTaken"),
+        (path, "JoinFailed"),
+    ] {
+        measured(&pod, "fleet_auto_join_failing", &cluster, |it| it == 1.0).await?;
+        found_by_doctor(&hub, &cluster, reason).await?;
+    }
+    found_by_doctor(&hub, "integrations.yaml", "could give itself any label").await?;
+    let doctor = hub.fleet("doctor").run().await?;
+    doctor
+        .lacks(&itself)?
+        .lacks(&format!("clusters/{by_hand}"))?;
 
     assert!((data(&name).await?, data(&by_hand).await?) == before);
     let listed = hub.fleet("list").ok().await?.lacks("rival")?;

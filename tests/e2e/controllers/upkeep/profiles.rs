@@ -3,7 +3,9 @@
 use anyhow::{Context, Result, ensure};
 use fleet_tests::objects::{items, text};
 use fleet_tests::proxy::{Action, Seen};
-use fleet_tests::{Cmd, Kind, Kubeconfig, eventually, fixtures, kinds, programs, scratch, unique};
+use fleet_tests::{
+    Cmd, ControlPlane, Kind, Kubeconfig, eventually, fixtures, kinds, programs, scratch, unique,
+};
 use serde_json::{Value, json};
 
 use super::{FLUX, Stage, stage, stored};
@@ -273,5 +275,26 @@ async fn the_real_secretreader_reaches_a_member_from_its_profile_before_and_afte
         hub.backdate(&name).await?;
         hub.rotated(&name, &token).await?;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn after_an_uninstall_no_profile_says_that_its_cluster_is_healthy() -> Result<()> {
+    let hub = ControlPlane::start("uninstalled").await?;
+    hub.install_crds(&[CRD]).await?;
+    hub.ensure_namespace(FLUX).await?;
+    hub.install(&format!(
+        "--controllers health --publish clusterprofile={FLUX}"
+    ))
+    .await?;
+    let _pods = tokio::try_join!(hub.webhook().start(), hub.controllers().start())?;
+    hub.create(&fixtures::cluster_secret("east", &hub)?).await?;
+    let profile = format!("{FLUX}/east");
+    let health = |profile: &Value| condition(profile, "ControlPlaneHealthy")["status"].clone();
+    once(&hub, PROFILE, &profile, |it| health(it) == "True").await?;
+    hub.fleet("uninstall --dry-run=server").ok().await?;
+    assert_eq!(health(&hub.get(PROFILE, &profile).await?), "True");
+    hub.fleet("uninstall").ok().await?;
+    assert_eq!(health(&hub.get(PROFILE, &profile).await?), "Unknown");
     Ok(())
 }

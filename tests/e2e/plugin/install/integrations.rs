@@ -107,10 +107,8 @@ async fn hooks_and_rights_come_and_go_with_their_entries_and_copies_stay() -> Re
         .lacks("deleted")?;
     assert_eq!(stored_file(&hub).await?, FILE);
 
-    install("--guard argocd")
-        .ok()
-        .await?
-        .stderr_has("drops the comments")?;
+    install("--guard argocd").ok().await?;
+    assert!(text(&stored_file(&hub).await?)?.starts_with("# Ours.\n"));
     assert_eq!(
         Integrations::parse(text(&stored_file(&hub).await?)?)?,
         Integrations::parse(&format!(
@@ -251,4 +249,31 @@ async fn an_edit_by_hand_is_found_and_a_broken_or_lost_file_removes_nothing() ->
         .await?
         .stderr_has("role/fleet-webhook-argocd deleted")?;
     Ok(())
+}
+
+#[tokio::test]
+async fn several_auto_join_entries_must_keep_their_namespaces_apart() -> Result<()> {
+    let hub = empty_hub().await?;
+    for namespace in ["capi", "team"] {
+        hub.ensure_namespace(namespace).await?;
+    }
+    let install = |fields: &str| {
+        let entries =
+            ["capi", "team"].map(|it| format!("{{kind: capi, namespace: {it}, {fields}}}"));
+        let file = scratch::file(
+            "integrations.yaml",
+            format!("autoJoin: [{}]", entries.join(", ")),
+        )?;
+        let words = "install --image fleet --no-wait --dry-run --integrations";
+        anyhow::Ok(hub.fleet(words).arg(file))
+    };
+    let name = "name: '{name}.{namespace}'";
+    install(name)?.fails("any label").await?;
+    install("labels: [env]")?
+        .fails("the name that is meant for")
+        .await?;
+    install(&format!("labels: [env], {name}"))?
+        .ok()
+        .await
+        .map(drop)
 }

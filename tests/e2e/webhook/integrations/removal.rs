@@ -7,7 +7,7 @@ use fleet_tests::{ControlPlane, crds, eventually, fixtures, kinds};
 use serde_json::{Value, json};
 
 use super::{FLUX, Integrated, Known, PUBLISHED, attempt, data, integrated, labels};
-use crate::hubs::{denied, secret};
+use crate::hubs::{Fleet, denied, fleet, secret};
 
 const COPY_OF: &str = "kubectl-fleet.dev/copy-of";
 
@@ -43,6 +43,17 @@ async fn a_copy_with_argo_cds_own_token_is_in_use_while_its_cluster_is() -> Resu
         denied(answer, 403, "argocd cluster rm")?;
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_member_whose_address_an_application_names_is_replaced_only_by_force() -> Result<()> {
+    let (Integrated { hub, .. }, Fleet { member, .. }) = tokio::try_join!(integrated(), fleet())?;
+    let Known { name, server, .. } = Known::published(hub).await?;
+    hub.create(&application(PUBLISHED, &name, json!({"server": server})))
+        .await?;
+    let replace = format!("join {member} --name {name} --replace");
+    hub.fleet(&replace).fails("the old one is named by").await?;
+    hub.fleet(replace + " --force").ok().await.map(drop)
 }
 
 /// A hub of its own, since no controller may run.

@@ -172,38 +172,27 @@ async fn labels_shows_what_it_leaves_and_enters_and_force_lets_the_copy_follow()
 }
 
 #[tokio::test]
-async fn a_kubevela_selector_only_warns() -> Result<()> {
+async fn a_cluster_leaves_a_kubevela_application_only_by_force() -> Result<()> {
     let Integrated { hub, .. } = integrated().await?;
     let name = Known::published(hub).await?.name;
+    let lose = async |label: &str| attempt(hub, &secret(&name), labels(json!({label: null}))).await;
     let mut placed = application("default", &name, &[]);
     placed["spec"]["policies"][0]["properties"] = json!({"clusterLabelSelector": {"env": name}});
     hub.create(&placed).await?;
+    lose("env").await?.success()?;
+
     let status = json!({"services": [{"name": "web", "cluster": name, "healthy": true}]});
     hub.patch_status(kinds::APPLICATION, &format!("default/{name}"), &status)
         .await?;
-    let warnings = async |patch| {
-        anyhow::Ok(
-            attempt(hub, &secret(&name), labels(patch))
-                .await?
-                .success()?
-                .warnings()
-                .concat(),
-        )
-    };
-    eventually("a warning", || async {
-        ensure!(
-            warnings(json!({"env": null}))
-                .await?
-                .contains(&format!("selected by Application default/{name}"))
-        );
-        Ok(())
-    })
-    .await?;
-    ensure!(
-        !warnings(json!({"flux": null}))
-            .await?
-            .contains("selected by")
-    );
+    let harm = format!("remove the workloads of Application default/{name}");
+    denied(lose("env").await?, 403, &harm)?;
+    lose("flux").await?.success()?;
+    let relabel = |flags| hub.fleet(format!("label {name} env=prd {flags}"));
+    relabel("--dry-run").fails(&harm).await?;
+    relabel("--force")
+        .ok()
+        .await?
+        .stderr_has("KubeVela removes")?;
     Ok(())
 }
 
