@@ -117,9 +117,13 @@ impl<'a> Joiner<'a> {
         if credentials.1.is_some() {
             registry.report(name, Notice::TwoCredentials);
         }
+        let is_stored_elsewhere = previous
+            .is_some_and(|it| it.endpoint().ok().as_ref() != Some(&route.claimed))
+            && candidate.saved_id.is_none();
         let verify = match self.options.verify {
-            // Only its id shows that a member is another than the one that has the name.
+            // Only its id shows whether a member is the one that has the name.
             Verify::Skip if self.options.replace => Verify::Directly,
+            Verify::Skip if self.options.overwrite && is_stored_elsewhere => Verify::Directly,
             verify => verify,
         };
         if verify == Verify::ViaGateway {

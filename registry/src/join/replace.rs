@@ -61,7 +61,11 @@ pub(super) async fn replace(
             .await?;
     }
     let is_forced = deadline
-        .run(needs_force(registry, &former, options.dry_run))
+        .run(needs_force(
+            registry,
+            moved(registration, &former),
+            options.dry_run,
+        ))
         .await?;
     let earlier = Minted::of((&former).into());
     let mut record = Record::in_place_of(former, candidate);
@@ -121,18 +125,8 @@ async fn refuse_if_named_by_address(
     registration: &Registration<'_>,
     former: &Secret,
 ) -> Result<()> {
-    let Registration {
-        registry,
-        options,
-        route,
-        ..
-    } = *registration;
-    let mut moved = former.clone();
-    let address = ByteString(route.for_hub.endpoint.to_string().into_bytes());
-    moved
-        .data
-        .get_or_insert_default()
-        .insert(data::ENDPOINT.into(), address);
+    let (registry, options) = (registration.registry, registration.options);
+    let moved = moved(registration, former);
     let edit = ClusterEdit {
         before: former.into(),
         after: (&moved).into(),
@@ -165,13 +159,20 @@ async fn refuse_if_named_by_address(
     Err(Error::AddressInUse(why))
 }
 
+/// The former member's Secret with its successor's address.
+fn moved(registration: &Registration<'_>, former: &Secret) -> Secret {
+    let address = registration.route.for_hub.endpoint.to_string();
+    let mut moved = former.clone();
+    (moved.data.get_or_insert_default()).insert(data::ENDPOINT.into(), ByteString(address.into()));
+    moved
+}
+
 /// Whether the webhook would refuse to let the cluster go, so that only the verb lets it be replaced.
-async fn needs_force(registry: &Registry, former: &Secret, dry_run: DryRun) -> Result<bool> {
+async fn needs_force(registry: &Registry, mut other: Secret, dry_run: DryRun) -> Result<bool> {
     if dry_run == DryRun::Client || !guard::webhook_enforces(registry).await? {
         return Ok(false);
     }
     // Asked as an update, which is all that a replacement takes the right to.
-    let mut other = former.clone();
     other
         .annotations_mut()
         .insert(annotation::CLUSTER_ID.into(), "another".into());

@@ -92,7 +92,7 @@ pub enum Verify {
     #[default]
     Directly,
     ViaGateway,
-    /// The stored address is not tried. To mint or to replace, the kubeconfig's still is.
+    /// The stored address is not tried. The kubeconfig's still is, to mint or to identify the member.
     Skip,
 }
 

@@ -128,7 +128,8 @@ async fn a_watch_that_lags_costs_no_new_cluster_its_rows() -> Result<()> {
     cluster(hub, "new-add-on", json!({})).await?;
     let proxy = Proxy::start(hub)?;
     proxy.hold_watches();
-    let pod = stage.sweeper().through(&proxy).start().await?;
+    let pod = stage.sweeper().arg("--inventory-adopt").through(&proxy);
+    let pod = pod.start().await?;
     search.has_row("new-add-on").await?;
     swept(&pod).await?;
 

@@ -144,7 +144,7 @@ async fn the_timer_mends_what_others_did_to_the_table() -> Result<()> {
     for name in names {
         cluster(hub, name, json!({})).await?;
     }
-    let pod = stage.sweeper().start().await?;
+    let pod = stage.sweeper().arg("--inventory-adopt").start().await?;
     search.lists(&names).await?;
     let table = "SELECT r::text FROM search.resources r";
     let before = search.column(table).await?;

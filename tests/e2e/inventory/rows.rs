@@ -25,6 +25,7 @@ async fn a_row_is_exactly_what_the_search_api_reads() -> Result<()> {
         "kind_plural": "managedclusterinfos",
         "apigroup": "internal.open-cluster-management.io",
         "_hubClusterResource": true,
+        "_hubId": hub.get(fleet_tests::kinds::NAMESPACE, "kube-system").await?["metadata"]["uid"],
         "name": "east",
         "created": east["metadata"]["creationTimestamp"],
         "cpu": 12,

@@ -44,6 +44,7 @@ async fn a_secrets_row_has_its_facts_and_no_credential() -> Result<()> {
         "alias": "Paris",
         "credentialExpires": "2100-01-01T00:00:00Z",
         "joinedBy": "Secret",
+        "_hubId": hub.get(kinds::NAMESPACE, "kube-system").await?["metadata"]["uid"],
     });
     assert_eq!(row, expected);
 

@@ -349,12 +349,15 @@ async fn rotate_spares_a_token_that_it_did_not_make_or_that_a_copy_holds() -> Re
             .contains(&shared)
     );
 
-    registry.fleet("rotate copy").ok().await?;
+    registry.fleet("rotate copy --force").ok().await?;
     let shared = registry.value("copy", "token").await?;
     registry
         .store("second-copy", &member.with_token(&shared)?, |_| {})
         .await?;
-    registry.fleet("rotate copy second-copy").ok().await?;
+    registry
+        .fleet("rotate copy second-copy --force")
+        .ok()
+        .await?;
     assert_eq!(
         live_tokens(member, &account_of(&registry, "copy").await?)
             .await?
@@ -391,7 +394,7 @@ async fn a_minted_token_that_overwrite_replaces_is_named() -> Result<()> {
         .await?;
     let command = format!("delete secret/{}-", account_of(&registry, "member").await?);
     registry
-        .fleet(format!("join {member} --overwrite"))
+        .fleet(format!("join {member} --overwrite --service-account=false"))
         .ok()
         .await?
         .stderr_has(&command)

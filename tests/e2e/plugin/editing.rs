@@ -39,7 +39,12 @@ async fn rename_keeps_labels_owners_and_annotations() -> Result<()> {
     }
     assert_eq!(
         keys(&new["metadata"]["annotations"]),
-        [ALIAS, "kubectl-fleet.dev/renamed-from", "team"]
+        [
+            ALIAS,
+            "kubectl-fleet.dev/first-uid",
+            "kubectl-fleet.dev/renamed-from",
+            "team"
+        ]
     );
     Ok(())
 }

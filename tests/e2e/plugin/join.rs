@@ -343,30 +343,35 @@ async fn another_endpoint_is_stored_and_no_verify_dials_nothing() -> Result<()> 
     let (registry, World { member, other, .. }) = registry().await?;
     registry
         .fleet(format!(
-            "join {member} --endpoint member.internal:6443 --proxy-url socks5://proxy.internal:1080"
+            "join {member} --endpoint localhost:1 --proxy-url socks5://localhost:2"
         ))
         .ok()
         .await?;
     assert_eq!(
         registry.value("member", "endpoint").await?,
-        "https://member.internal:6443"
+        "https://localhost:1"
     );
     assert_eq!(
         registry.value("member", "proxy-url").await?,
-        "socks5://proxy.internal:1080"
+        "socks5://localhost:2"
     );
 
     // Renewing with the kubeconfig alone must not cut the hub off.
     let renewed = member.certificate_user("renewed", "system:masters")?;
-    registry
-        .fleet(format!("join {renewed} --overwrite"))
+    let renew = registry.fleet(format!("join {renewed} --overwrite"));
+    renew
+        .clone()
+        .fails("--no-verify if only the hub reaches")
+        .await?;
+    renew
+        .arg("--no-verify")
         .ok()
         .await?
         .stdout_has("renewed")?
-        .stderr_has("goes on reaching it at https://member.internal:6443")?;
+        .stderr_has("goes on reaching it at https://localhost:1")?;
     assert_eq!(
         registry.value("member", "proxy-url").await?,
-        "socks5://proxy.internal:1080"
+        "socks5://localhost:2"
     );
     registry
         .fleet(format!(

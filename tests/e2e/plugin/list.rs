@@ -99,6 +99,7 @@ async fn json_and_yaml_have_the_documented_fields() -> Result<()> {
             "labels",
             "name",
             "protected",
+            "role",
             "tokenCreated",
             "type",
             "version"

@@ -75,7 +75,7 @@ async fn replace_keeps_the_labels_and_alias_and_nothing_of_the_former_member() -
         ))
         .ok()
         .await?;
-    let replace = format!("join {member} --name prod --replace --service-account");
+    let replace = format!("join {member} --name prod --replace --service-account --force");
     registry
         .fleet(replace.replace("--replace", "--overwrite"))
         .fails("pass --replace")
@@ -110,12 +110,14 @@ async fn replace_keeps_the_labels_and_alias_and_nothing_of_the_former_member() -
         .ok()
         .await?;
     registry
-        .fleet(format!("join {other} --name prod --replace"))
+        .fleet(format!("join {other} --name prod --replace --force"))
         .fails("already in the fleet as \"dev\"")
         .await?;
     registry.fleet("detach dev").ok().await?;
     registry
-        .fleet(format!("join {other} --name prod --replace"))
+        .fleet(format!(
+            "join {other} --name prod --replace --force --service-account=false"
+        ))
         .ok()
         .await?
         .stderr_has("if the former member still exists")?;

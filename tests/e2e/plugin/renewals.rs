@@ -35,7 +35,7 @@ async fn a_minted_token_stays_minted_with_its_role_unless_a_flag_asks() -> Resul
     let account = account_of(&registry, "prod").await?;
     assert_eq!(live_tokens(member, &account).await?, [new]);
     let role = async || {
-        anyhow::Ok(registry.fleet("list -o json").ok().await?.json()?["items"][0]["role"].take())
+        anyhow::Ok(registry.fleet("list -o json").ok().await?.json()?["items"][1]["role"].take())
     };
     assert_eq!(role().await?, "view");
     registry

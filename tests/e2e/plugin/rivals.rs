@@ -167,11 +167,12 @@ async fn rotations_cut_off_after_a_rename_leave_no_token_behind() -> Result<()> 
         registry.fleet("rotate b").fails("not revoked").await?;
     }
     let account = account_of(&registry, "b").await?;
-    // Each of these makes a token and revokes two.
-    while live_tokens(member, &account).await?.len() > 2 {
+    // Each of these makes a token, marks it as stored, and revokes two.
+    for left in [4, 3, 2] {
         proxy.restore();
-        proxy.cut_after_writes(3);
+        proxy.cut_after_writes(4);
         registry.fleet("rotate b").run().await?.exited(1)?;
+        assert_eq!(live_tokens(member, &account).await?.len(), left);
     }
     proxy.restore();
     registry.fleet("rotate b").ok().await?;

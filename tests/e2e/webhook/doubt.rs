@@ -20,11 +20,10 @@ fn answer(proxy: &Proxy, matches: fn(&Seen) -> bool, code: u16) {
     });
 }
 
-/// The reads that fill the mirrors of Applications and ManagedClusters, and not those of a verdict.
+/// The reads that fill the mirror of Applications, and not those of a verdict.
 fn fills_a_mirror(request: &Seen) -> bool {
     let is_whole = !format!("{:?}", request.headers.get("accept")).contains("Metadata");
     request.path.ends_with("/applications") && is_whole
-        || request.path.ends_with("/managedclusters") && !request.query.contains("fieldSelector")
 }
 
 #[tokio::test]

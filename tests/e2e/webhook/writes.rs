@@ -177,7 +177,7 @@ async fn unwise_clusters_are_stored_with_a_warning() -> Result<()> {
             "expired at 2001-09-09",
         ),
     ] {
-        hub.kubectl_on("create", &handwritten(&name, data))
+        hub.kubectl_on("create", &typed(&name, "ServiceAccountToken", data))
             .ok()
             .await?
             .stderr_has(words)?;

@@ -27,7 +27,7 @@ async fn a_guard_that_cannot_work_is_found() -> Result<()> {
     sound
         .stderr_has("`vela cluster detach`")?
         .stderr_has("`kubectl fleet rename`")?
-        .lacks("not checked")?;
+        .lacks("not checked:")?;
 
     let no_deletes =
         r#"[{"op":"replace","path":"/webhooks/0/rules/0/operations","value":["CREATE","UPDATE"]}]"#;

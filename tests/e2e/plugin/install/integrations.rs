@@ -62,14 +62,16 @@ async fn has_rights(hub: &Kubeconfig, rights: &[(&str, &str, bool)]) -> Result<(
 }
 
 #[tokio::test]
-async fn hooks_and_rights_come_and_go_with_their_entries_and_copies_stay() -> Result<()> {
+async fn hooks_and_rights_come_and_go_with_their_entries_and_copies_outlast_an_uninstall()
+-> Result<()> {
     let hub = empty_hub().await?;
     for namespace in ["argocd", "flux-system", "view", "capi"] {
         hub.ensure_namespace(namespace).await?;
     }
-    let copy = hub.create(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {
+    let copy = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {
         "namespace": "flux-system", "name": "fleet-kubeconfig-prod", "labels": {"kubectl-fleet.dev/copy-of": "prod"},
-    }})).await?;
+    }});
+    hub.create(&copy).await?;
     hub.install("--controllers none").await?;
     // Stopped once it has set each caBundle, so that `install` alone gives new hooks theirs.
     hub.webhook().start().await?.kill();
@@ -175,10 +177,11 @@ async fn hooks_and_rights_come_and_go_with_their_entries_and_copies_stay() -> Re
         .ok()
         .await?;
 
-    with_file("")?.ok().await?;
+    with_file("")?.arg("--prune").ok().await?;
     assert_eq!(hooks_and_rights(&hub).await?, plain);
     assert_eq!(stored_file(&hub).await?, Value::Null);
 
+    let copy = hub.create(&copy).await?;
     with_file(FILE)?.ok().await?;
     hub.fleet("uninstall").ok().await?;
     let left = json!(
@@ -244,7 +247,10 @@ async fn an_edit_by_hand_is_found_and_a_broken_or_lost_file_removes_nothing() ->
         .fails("deleted with its integrations")
         .await?;
     assert_eq!(hooks_and_rights(&hub).await?, installed);
-    hub.fleet("install --no-wait --integrations /dev/null")
+    let empty = hub.fleet("install --no-wait --integrations /dev/null");
+    empty.clone().fails("--prune").await?;
+    empty
+        .arg("--prune")
         .ok()
         .await?
         .stderr_has("role/fleet-webhook-argocd deleted")?;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use fleet_tests::fixtures::argocd::{SECRET_TYPE, application, cluster_secret};
 use fleet_tests::fixtures::flux::kustomization;
-use fleet_tests::{ControlPlane, crds, eventually, fixtures, kinds};
+use fleet_tests::{ControlPlane, crds, eventually, fixtures, kinds, net, unique};
 use serde_json::{Value, json};
 
 use super::{FLUX, Integrated, Known, PUBLISHED, attempt, data, integrated, labels};
@@ -48,7 +48,12 @@ async fn a_copy_with_argo_cds_own_token_is_in_use_while_its_cluster_is() -> Resu
 #[tokio::test]
 async fn a_member_whose_address_an_application_names_is_replaced_only_by_force() -> Result<()> {
     let (Integrated { hub, .. }, Fleet { member, .. }) = tokio::try_join!(integrated(), fleet())?;
-    let Known { name, server, .. } = Known::published(hub).await?;
+    let (name, server) = (unique("former"), format!("https://{}", net::reserve()?));
+    let mut former = fixtures::cluster_secret(&name, &hub.with_server(&server)?)?;
+    former["metadata"]["labels"]["argocd"] = json!("yes");
+    hub.create(&former).await?;
+    let copy = format!("{PUBLISHED}/fleet-cluster-{name}");
+    eventually("the copy", || hub.get(kinds::SECRET, &copy)).await?;
     hub.create(&application(PUBLISHED, &name, json!({"server": server})))
         .await?;
     let replace = format!("join {member} --name {name} --replace");
