@@ -18,10 +18,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use fleet_core::integrations::AutoJoin;
 use fleet_core::login::Access;
 use fleet_registry::join_failures::JoinFailures;
 use fleet_registry::watch;
+use fleet_tools::capi;
+use fleet_tools::integrations::AutoJoin;
 use futures::future::{BoxFuture, ready};
 use futures::stream::{self, StreamExt};
 use k8s_openapi::api::core::v1::Secret;
@@ -31,7 +32,6 @@ use kube::core::PartialObjectMeta;
 use kube::runtime::watcher::Config;
 use prometheus_client::registry::Registry;
 
-use crate::capi;
 use crate::hub::Hub;
 use crate::runtime::{Context, Controller, Workers, positive_duration};
 use failures::Failures;
@@ -103,7 +103,8 @@ impl CapiController {
         let mut clusters = stream::select_all(entries.iter().map(|entry| {
             let namespace = entry.namespace.clone();
             let api = self.context.typed_api(&shared.resource, Some(&namespace));
-            let read = |cluster: capi::Cluster| (cluster.name_any(), Facts::of(&cluster));
+            let read =
+                |cluster: crate::runtime::CapiCluster| (cluster.name_any(), Facts::of(&cluster));
             let events = self.context.objects(api, Config::default(), read);
             events.map(move |event| (namespace.clone(), event))
         }));
@@ -141,7 +142,7 @@ impl Controller for CapiController {
 }
 
 /// Cluster API's own login for a member that was joined from a namespace of `autoJoin`.
-pub async fn admin_of(hub: &Hub, member: &fleet_registry::Cluster) -> Result<Option<Access>> {
+pub async fn admin_of(hub: &Hub, member: &fleet_tools::Cluster) -> Result<Option<Access>> {
     let integrations = hub.policy.integrations()?;
     let is_watched = |origin: &Origin| {
         let mut entries = integrations.auto_join.iter();

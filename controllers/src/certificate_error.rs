@@ -5,7 +5,7 @@
 
 use std::error::Error;
 
-use fleet_core::text::causes;
+use fleet_client::causes;
 use rustls::CertificateError;
 
 /// The certificate error among the causes of `error`, without the time.

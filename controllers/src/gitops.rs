@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use clap::ArgAction;
+use fleet_tools::capi;
 use futures::future::BoxFuture;
 use futures::stream::{self, StreamExt};
 use kube::Api;
@@ -20,8 +21,8 @@ use kube::api::ApiResource;
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher::Config;
 
+use crate::kubeconfig_secret;
 use crate::runtime::{Context, Controller, Readers, call_timeout, positive_duration};
-use crate::{capi, kubeconfig_secret};
 use connectivity::Connectivity;
 use reconciler::{ClusterApi, GitopsReconciler};
 pub use resource::GitopsCluster;
@@ -116,8 +117,10 @@ impl GitopsController {
                 .wake(kubeconfig_secret::changes(context)),
         ];
         if let ClusterApi::Served(clusters) = &reconciler.cluster_api {
-            let clusters =
-                Api::<PartialObjectMeta<capi::Cluster>>::all_with(context.client.clone(), clusters);
+            let clusters = Api::<PartialObjectMeta<crate::runtime::CapiCluster>>::all_with(
+                context.client.clone(),
+                clusters,
+            );
             wakes.push(
                 reconciler
                     .cluster_readers

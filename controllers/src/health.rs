@@ -13,16 +13,14 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use fleet_core::watch::Event;
+use fleet_client::watch::Event;
 use fleet_registry::watch::{self, ClusterEvent, ManagedEvent, SecretEvent};
 use futures::future::BoxFuture;
 use futures::stream::StreamExt;
 use prometheus_client::registry::Registry;
 
 use crate::hub::Hub;
-use crate::runtime::{
-    ClusterGauge, Context, Controller, Crd, Workers, call_timeout, positive_duration,
-};
+use crate::runtime::{ClusterGauge, Context, Controller, Workers, call_timeout, positive_duration};
 use freshness::{Doubt, Freshness};
 use member::{Listed, Member};
 use monitor::Monitor;
@@ -78,7 +76,7 @@ impl HealthController {
             monitor: Arc::new(Monitor::new(self.settings, &hub, &self.up)),
             freshness,
         };
-        let served = self.context.served(&Crd::MANAGED_CLUSTERS);
+        let served = self.context.served(&fleet_tools::ocm::MANAGED_CLUSTERS);
         let served = served.map(|crd| crd.is_some()).boxed();
         let mut events = watch::clusters(&hub.policy, served, Listed::secret, Listed::managed);
         loop {

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fleet_core::{Server, Trust, client};
+use fleet_core::{Server, Trust};
 use fleet_registry::policy::Follower;
-use fleet_registry::{Cluster, Notice, Options, Progress, Registry, Settings};
+use fleet_registry::{Notice, Options, Progress, Registry, Settings};
+use fleet_tools::Cluster;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
 
@@ -48,7 +49,7 @@ impl Hub {
             namespace: policy.namespace().to_owned(),
             may_create_namespace: false,
             timeout: TIMEOUT,
-            member_client: client::Options::default(),
+            member_client: fleet_client::Options::default(),
             progress: Arc::new(Log),
         };
         let settings = Settings {

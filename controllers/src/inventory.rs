@@ -30,13 +30,15 @@ mod writer;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use fleet_core::{client::within, probe::cluster_id, watch::RETRY};
+use fleet_client::{probe::cluster_id, watch::RETRY, within};
 use futures::future::BoxFuture;
 use prometheus_client::registry::Registry;
 use tokio::sync::Notify;
 
-use crate::hub::TIMEOUT;
-use crate::runtime::{Backoff, Context, Controller, describe};
+use crate::{
+    hub::TIMEOUT,
+    runtime::{Backoff, Context, Controller, describe},
+};
 use backlog::Backlog;
 use database::Database;
 use metrics::Metrics;

@@ -4,7 +4,7 @@
 //! one is not trusted: only inline data counts.
 
 use anyhow::Context as _;
-use fleet_core::client::{self, Options};
+use fleet_client::Options;
 use fleet_core::{Connection, kubeconfig};
 use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::Secret;
@@ -27,8 +27,8 @@ pub fn changes(context: &Context) -> BoxStream<'static, Change> {
 pub fn connect(secret: &Secret) -> anyhow::Result<Client> {
     let stored = kubeconfig::Stored::parse(text(secret)?).with_context(|| refusal(secret))?;
     let client =
-        client::for_stored(&stored, &Options::default()).with_context(|| refusal(secret))?;
-    Ok(client::untrusted(&client, None))
+        fleet_client::for_stored(&stored, &Options::default()).with_context(|| refusal(secret))?;
+    Ok(fleet_client::untrusted(&client, None))
 }
 
 /// The server and the credential of that context.

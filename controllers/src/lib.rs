@@ -16,7 +16,6 @@
 //! [`runtime`] has the parts that a controller is made of, and an example.
 
 mod auto_join;
-mod capi;
 mod certificate_error;
 mod gitops;
 mod health;

@@ -2,8 +2,7 @@
 //!
 //! One [`Fleet`] follows the registry. Each entry runs as a task of its own, which subscribes to
 //! the fleet, watches its namespace and works through a [`queue`] of cluster names. What a copy
-//! should hold is decided in [`fleet_registry::copies`]. A new kind of copy is one more arm in
-//! [`publish`].
+//! should hold is decided in [`fleet_tools::copies`].
 
 mod fleet;
 mod forced;
@@ -19,8 +18,7 @@ mod write;
 use std::sync::Arc;
 
 use anyhow::{Context as _, bail};
-use fleet_core::integrations::Publish;
-use fleet_registry::copies::Format;
+use fleet_tools::integrations::Publish;
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use prometheus_client::registry::Registry;
@@ -94,7 +92,7 @@ impl Controller for PublishController {
 
 /// Keeps one entry's copies, without end.
 async fn publish(fleet: Arc<Fleet>, entry: Publish, reporter: Reporter) -> anyhow::Result<()> {
-    match Format::of(entry.kind) {
+    match entry.kind.format() {
         Some(format) => secrets::run(fleet, format, entry, reporter).await,
         None => profiles::run(fleet, entry, reporter).await,
     }

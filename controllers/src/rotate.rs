@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use fleet_core::watch::Event;
+use fleet_client::watch::Event;
 use fleet_registry::rotate::Token;
 use fleet_registry::watch::{self, SecretEvent};
 use futures::future::BoxFuture;

@@ -22,6 +22,7 @@ mod settings;
 mod vmc;
 mod workload;
 
+use fleet_tools::capi;
 use futures::future::BoxFuture;
 use futures::stream::{self, StreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -29,8 +30,8 @@ use kube::Api;
 use kube::api::ApiResource;
 use kube::runtime::watcher::Config;
 
+use crate::kubeconfig_secret;
 use crate::runtime::{Change, Context, Controller};
-use crate::{capi, kubeconfig_secret};
 use keys::NAMESPACE;
 use reconciler::VerrazzanoReconciler;
 use registration::Registrations;

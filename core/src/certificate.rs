@@ -16,7 +16,7 @@ pub fn from_pem(pem: &[u8]) -> Option<Vec<CertificateDer<'static>>> {
 }
 
 /// The text from each line that begins a block up to the next such line.
-pub(crate) fn pem_blocks(text: &str) -> impl Iterator<Item = &str> {
+pub fn pem_blocks(text: &str) -> impl Iterator<Item = &str> {
     let begins_line = |&at: &usize| at == 0 || text[..at].ends_with(['\n', '\r']);
     let starts = text
         .match_indices("-----BEGIN ")

@@ -55,7 +55,7 @@ impl Endpoint {
                 .is_some_and(|ip| ip.is_loopback() || ip.is_unspecified())
     }
 
-    pub(crate) fn ip(&self) -> Option<IpAddr> {
+    pub fn ip(&self) -> Option<IpAddr> {
         self.host().parse().ok().map(|ip: IpAddr| ip.to_canonical())
     }
 

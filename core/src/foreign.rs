@@ -1,16 +1,45 @@
-//! Other systems' objects that several crates read, with the fields that we use.
+//! The parts from which other systems' objects are modelled, with only the fields that we use.
 //!
 //! The types leave out all other fields, so change such an object by a patch, never by replacing it.
 
 mod condition;
 mod guarded;
-mod managed_cluster;
+
+// For `foreign_resource!`, so that its callers need not depend on the crate.
+#[doc(hidden)]
+pub use kube_core;
+use kube_core::{ApiResource, GroupVersionKind};
 
 pub use self::{
     condition::{Condition, Conditions, ConditionsStatus},
     guarded::Guarded,
-    managed_cluster::{ClientConfig, ManagedCluster, ManagedClusterSpec, ManagedClusterStatus},
 };
+
+/// A custom resource that a controller can use.
+#[derive(Clone, Copy, Debug)]
+pub struct Crd {
+    pub group: &'static str,
+    pub plural: &'static str,
+    pub kind: &'static str,
+    /// The versions that the controller understands, best first. The storage version wins if it is
+    /// one of them, since it alone is whole without a conversion webhook.
+    pub versions: &'static [&'static str],
+}
+
+impl Crd {
+    pub fn at(&self, version: &str) -> ApiResource {
+        named(self.group, version, self.kind, self.plural)
+    }
+
+    pub fn name(&self) -> String {
+        format!("{}.{}", self.plural, self.group)
+    }
+}
+
+/// A resource from its group, version, kind and plural.
+pub fn named(group: &str, version: &str, kind: &str, plural: &str) -> ApiResource {
+    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural)
+}
 
 /// Makes a struct with a `metadata` field usable with `kube::Api`.
 ///
@@ -19,16 +48,16 @@ pub use self::{
 /// ```
 /// #[derive(Clone, Debug, serde::Deserialize)]
 /// struct Widget {
-///     metadata: kube::core::ObjectMeta,
+///     metadata: kube_core::ObjectMeta,
 /// }
 /// fleet_core::foreign_resource!(Widget, "example.com", "v1", "widgets", ClusterResourceScope);
 /// ```
 #[macro_export]
 macro_rules! foreign_resource {
     ($kind:ident, $group:expr, $version:expr, $plural:expr, $scope:ident) => {
-        impl ::kube::Resource for $kind {
+        impl $crate::foreign::kube_core::Resource for $kind {
             type DynamicType = ();
-            type Scope = ::kube::core::$scope;
+            type Scope = $crate::foreign::kube_core::$scope;
 
             fn kind(_: &()) -> ::std::borrow::Cow<'_, str> {
                 stringify!($kind).into()
@@ -42,10 +71,10 @@ macro_rules! foreign_resource {
             fn plural(_: &()) -> ::std::borrow::Cow<'_, str> {
                 $plural.into()
             }
-            fn meta(&self) -> &::kube::core::ObjectMeta {
+            fn meta(&self) -> &$crate::foreign::kube_core::ObjectMeta {
                 &self.metadata
             }
-            fn meta_mut(&mut self) -> &mut ::kube::core::ObjectMeta {
+            fn meta_mut(&mut self) -> &mut $crate::foreign::kube_core::ObjectMeta {
                 &mut self.metadata
             }
         }

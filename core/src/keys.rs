@@ -16,10 +16,8 @@ pub const POLICY: &str = "fleet-policy";
 pub const POLICY_KEY: &str = "policy.yaml";
 /// The key of the integrations in that ConfigMap.
 pub const INTEGRATIONS_KEY: &str = "integrations.yaml";
-/// What stands before the cluster's name in that of its copy for Flux.
-pub const FLUX_COPY_PREFIX: &str = "fleet-kubeconfig-";
-/// The key under which that copy has its kubeconfig.
-pub const FLUX_KEY: &str = "value";
+/// The longest cluster id that is taken from a member. A UUID has 36 characters.
+pub const MAX_ID_CHARACTERS: usize = 128;
 /// The prefix of our keys, and the API group of the `force-detach` verb.
 pub const DOMAIN: &str = "kubectl-fleet.dev";
 /// The prefix of KubeVela's keys.
@@ -36,18 +34,8 @@ pub mod label {
     pub const RESERVED_BY: &str = "kubectl-fleet.dev/reserved-by";
     /// On what the `publish` controller keeps for another tool: the name of its cluster.
     pub const COPY_OF: &str = "kubectl-fleet.dev/copy-of";
-    /// With the value `cluster`, it makes a Secret one of Argo CD's clusters.
-    pub const ARGOCD_SECRET_TYPE: &str = "argocd.argoproj.io/secret-type";
     /// Has the value [`super::MANAGER`] on the objects that this project makes and may remove.
     pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
-    /// Marks a ManifestWork or CSR as an OCM add-on's own.
-    pub const OCM_ADDON: &str = "open-cluster-management.io/addon-name";
-    /// Marks the ManifestWorks by which ACM installs its agent on every cluster.
-    pub(crate) const KLUSTERLET_WORKS: &str = "import.open-cluster-management.io/klusterlet-works";
-    /// Marks the Application of a KubeVela add-on.
-    pub(crate) const VELA_ADDON: &str = "addons.oam.dev/name";
-    /// On a ResourceTracker, the namespace and name of its Application.
-    pub(crate) const VELA_APPLICATION: [&str; 2] = ["app.oam.dev/namespace", "app.oam.dev/name"];
 }
 
 /// Our field manager, and the value of [`label::MANAGED_BY`].

@@ -17,7 +17,7 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
-pub(crate) use self::home::folder;
+pub use self::home::folder;
 pub use self::{
     entries::{ClusterEntry, ContextEntry, MemberExtension, UserEntry},
     error::{BadEntry, Error},
@@ -39,7 +39,7 @@ const MAX_STORED_NODES: usize = 20_000;
 /// The current context of a kubeconfig that is stored on the hub. Whoever wrote it is not trusted:
 /// only inline data counts, and nothing is opened or run.
 #[derive(Clone, Debug)]
-pub struct Stored(pub(crate) Access);
+pub struct Stored(pub Access);
 
 impl Stored {
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {

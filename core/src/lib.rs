@@ -1,34 +1,27 @@
-//! What a member cluster is, the fleet's rules, and how to reach a cluster.
+//! What a member cluster is: names, endpoints, credentials, kubeconfigs, its Secret and the rules.
 //!
-//! Only [`client`], [`probe`], [`watch`] and the usage scan touch the network, and only [`kubeconfig`] reads
-//! the user's files. Everything else, the [`rules`] above all, is free of I/O.
+//! Nothing here reaches a network, and only [`kubeconfig`] reads the user's files.
 
-pub mod backoff;
 pub mod certificate;
-pub mod client;
 pub mod complete;
 pub mod connection;
 pub mod credential;
 pub mod endpoint;
 pub mod foreign;
-pub mod integrations;
+pub mod json;
 pub mod keys;
 pub mod kubeconfig;
 pub mod labels;
 pub mod login;
-pub mod member;
+pub mod minted;
 pub mod name;
 pub mod policy;
-pub mod probe;
 pub mod quantity;
-pub mod resources;
 pub mod rules;
 pub mod secret;
 pub mod template;
 pub mod text;
-pub mod usage;
 pub mod version;
-pub mod watch;
 pub mod yaml;
 
 pub use self::{

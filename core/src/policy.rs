@@ -1,7 +1,7 @@
 //! The hub's policy: ConfigMap `kubectl-fleet-system/fleet-policy`.
 
 mod json_path;
-pub(crate) mod patterns;
+pub mod patterns;
 
 use std::collections::BTreeSet;
 use std::fmt::Display;

@@ -1,20 +1,14 @@
-//! The fleet's rules, as functions without I/O.
+//! The rules that one cluster's own Secret decides, as functions without I/O. Those that weigh
+//! other tools' objects are in `fleet_tools::rules`.
 //!
 //! The plugin calls them before it writes and the webhook on admission, so both give the same
 //! message.
 
-mod argocd;
-mod copies;
+mod disruption;
 mod force;
-mod leave;
-mod placement;
 mod protected;
 mod refusal;
-mod reroute;
-mod selector;
 mod token_secret;
-mod two_credentials;
-mod uses;
 mod warning;
 
 use std::fmt::Display;
@@ -22,66 +16,22 @@ use std::fmt::Display;
 use jiff::Timestamp;
 
 pub use self::{
-    argocd::{ArgoEdit, Harm, all_users, generated_for},
-    copies::{ClusterEdit, Consequences},
+    disruption::{Disruption, changes_id, reroute, secret_detach},
     force::{
         FORCE_DETACH_LIMIT, FORCE_DETACH_RESOURCE, FORCE_DETACH_VERB, force_forbidden, is_forced,
         sets_force,
     },
-    leave::leave_value,
-    placement::{Displaced, lost_labels},
-    protected::Protected,
+    protected::require_unprotected,
     refusal::{Refusal, Rule},
-    reroute::Reroute,
-    selector::SelectorRefusal,
     token_secret::TokenGrant,
-    two_credentials::TwoCredentials,
-    uses::{Disruption, in_use, require_secret_unused, require_unused},
-    warning::{EXPIRY_WARNING, Warning, warnings},
+    warning::{EXPIRY_WARNING, Warning, unused_credentials, warnings},
 };
 use crate::{
     credential::CredentialType,
-    keys::{self, annotation, label},
-    labels::Labels,
+    keys::{self, label},
     policy::Policy,
     secret::{Contents, SecretView},
 };
-
-/// A way in which a cluster leaves the fleet. The in-use rule applies to each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Detach {
-    /// Deleting its Secret or ManagedCluster, as a rename does too.
-    Delete,
-    RemoveLabels,
-    ChangeId,
-    StopAccepting,
-    DeleteNamespace,
-}
-
-impl Disruption for Reroute {
-    fn consequence(self) -> &'static str {
-        match self {
-            Self::AwayFromEndpoint => {
-                ", and with this endpoint-type label the gateway would no longer go to its endpoint"
-            }
-            Self::OverManagedCluster => ", and this Secret would hide its ManagedCluster",
-        }
-    }
-}
-
-impl Disruption for Detach {
-    fn consequence(self) -> &'static str {
-        match self {
-            Self::Delete => "",
-            Self::RemoveLabels => ", and removing its credential-type label would detach it",
-            Self::ChangeId => {
-                ", and changing its cluster-id would put another cluster in its place"
-            }
-            Self::StopAccepting => ", and turning hubAcceptsClient off would cut it off",
-            Self::DeleteNamespace => ", and deleting the registry namespace would detach it",
-        }
-    }
-}
 
 pub fn reserved_name(name: &str, policy: &Policy) -> Result<(), Refusal> {
     let reason = if name == keys::LOCAL {
@@ -92,10 +42,7 @@ pub fn reserved_name(name: &str, policy: &Policy) -> Result<(), Refusal> {
         return Ok(());
     };
     let message = format!("the cluster name \"{name}\" is reserved {reason}; choose another name");
-    Err(Refusal {
-        rule: Rule::ReservedName,
-        message,
-    })
+    Err(Rule::ReservedName.refuse(message))
 }
 
 /// Whether the Secret's keys fit its credential-type label.
@@ -144,33 +91,11 @@ pub fn secret_write(
     Ok(warnings(&credential_label(new, policy)?, now))
 }
 
-/// The detach that an update of a Secret amounts to, if any.
-pub fn secret_detach(old: SecretView<'_>, new: SecretView<'_>) -> Option<Detach> {
-    if !old.is_cluster() {
-        None
-    } else if !new.is_cluster() {
-        Some(Detach::RemoveLabels)
-    } else {
-        changes_id(old.annotations, new.annotations).then_some(Detach::ChangeId)
-    }
-}
-
-/// Removing the id counts too: a second update could then set any other.
-pub fn changes_id(old_annotations: &Labels, new_annotations: &Labels) -> bool {
-    let old = old_annotations
-        .get(annotation::CLUSTER_ID)
-        .filter(|id| !id.is_empty());
-    old.is_some() && old != new_annotations.get(annotation::CLUSTER_ID)
-}
-
 pub fn usage_unknown(cluster: &str, reason: &dyn Display) -> Refusal {
     let message = format!(
         "cannot tell whether cluster \"{cluster}\" is in use: {reason}; try again, or run `kubectl fleet detach {cluster} --force`"
     );
-    Refusal {
-        rule: Rule::UsageUnknown,
-        message,
-    }
+    Rule::UsageUnknown.refuse(message)
 }
 
 #[cfg(test)]
@@ -262,17 +187,5 @@ mod tests {
             Ok(vec![Warning::NoTlsVerification])
         );
         assert_eq!(judge(None, &at("http://h")), Ok(vec![Warning::PlainHttp]));
-    }
-
-    #[test]
-    fn a_refusal_names_the_first_users_and_the_total() {
-        assert_eq!(in_use("c", Detach::Delete, &[""; 0]), Ok(()));
-        let message = in_use("c", Detach::Delete, &["a", "b", "c", "d", "e", "f", "g"])
-            .unwrap_err()
-            .message;
-        assert!(
-            message.contains("7 objects (a, b, c, d, e and 2 more)"),
-            "{message}"
-        );
     }
 }

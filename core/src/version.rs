@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{keys::annotation, labels::Labels, text::shortened};
 
 /// Each field comes from a member, and is stored and shown. Real ones have up to about 30.
-pub(crate) const MAX_CHARACTERS: usize = 100;
+pub const MAX_CHARACTERS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,7 +36,7 @@ impl Version {
         Some(version.bounded())
     }
 
-    pub(crate) fn bounded(self) -> Self {
+    pub fn bounded(self) -> Self {
         let cut = |field: &str| shortened(field, MAX_CHARACTERS).into_owned();
         Self {
             major: cut(&self.major),

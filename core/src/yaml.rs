@@ -41,7 +41,7 @@ pub fn documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, BadYaml> {
 
 /// The first document that is not empty, if it has at most `max_nodes` keys and values once its
 /// aliases are expanded. As in kubectl, what follows it does not matter.
-pub(crate) fn first_document<T: DeserializeOwned>(
+pub fn first_document<T: DeserializeOwned>(
     bytes: &[u8],
     max_nodes: usize,
 ) -> Result<Option<T>, BadYaml> {

@@ -4,10 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fleet_core::keys::label::COPY_OF;
-use fleet_registry::{
-    Cluster, Registry,
-    copies::{Clusters, State},
-};
+use fleet_registry::{Registry, copies::State};
+use fleet_tools::{Cluster, copies::Clusters};
 use jiff::Timestamp;
 
 pub fn words(state: &State) -> String {

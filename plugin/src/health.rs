@@ -1,7 +1,8 @@
 //! The `health` controller's verdicts, as commands show them.
 
 use anyhow::Result;
-use fleet_registry::{Registry, copies::profile::Summary, health};
+use fleet_registry::{Registry, health};
+use fleet_tools::Member;
 
 /// Whether the verdicts on a hub still count.
 #[derive(Clone, Copy, Default)]
@@ -21,7 +22,7 @@ impl Verdicts {
     }
 
     /// Replaces each item's verdict by the one that is to be shown.
-    pub async fn discount(hub: &Registry, items: &mut [Summary]) -> Result<()> {
+    pub async fn discount(hub: &Registry, items: &mut [Member]) -> Result<()> {
         let verdicts = Self::check(hub, items.iter().map(|item| item.health.as_deref())).await?;
         for health in items.iter_mut().filter_map(|item| item.health.as_mut()) {
             *health = verdicts.shown(health).to_owned();

@@ -3,14 +3,13 @@
 use std::{fmt, ops::Deref, sync::Arc};
 
 use anyhow::{Context, Result, bail, ensure};
+use fleet_client::probe;
 use fleet_core::{
-    client,
     keys::{self, SYSTEM_NAMESPACE},
-    member::Member,
     name::is_dns_label,
-    probe,
 };
 use fleet_registry::{DryRun, Options, Registry, Settings};
+use fleet_tools::Member;
 
 use crate::{
     flags::Global,
@@ -48,7 +47,7 @@ impl<'a> Hub<'a> {
     pub async fn connect(global: &'a Global) -> Result<Self> {
         let chosen = chosen_namespace(global)?;
         let login = global.connection.hub_login()?;
-        let client = client::connect(&login.access, &global.connection.hub_options())
+        let client = fleet_client::connect(&login.access, &global.connection.hub_options())
             .await
             .context("cannot sign in to the hub")?;
         let (server, deadline) = (login.access.server, global.deadline());
@@ -62,7 +61,7 @@ impl<'a> Hub<'a> {
             namespace: namespace.unwrap_or(keys::DEFAULT_NAMESPACE).to_owned(),
             may_create_namespace: namespace_flag(global).is_none(),
             timeout: deadline.limit(),
-            member_client: client::Options {
+            member_client: fleet_client::Options {
                 exec_timeout: Some(deadline.limit()),
                 ..global.connection.member_options()
             },

@@ -1,27 +1,22 @@
 //! KubeVela Applications that choose clusters by label. One reaches a new cluster only when its
 //! workflow runs again.
 
-mod application;
 mod rerun;
 
 use std::fmt;
 
 use anyhow::{Context, Result};
-use fleet_core::{
-    client::found,
-    labels::Labels,
-    text::first_few,
-    usage::{Selector, topology_selectors},
-};
+use fleet_client::found;
+use fleet_core::{labels::Labels, text::first_few};
 use fleet_registry::{
     DryRun,
     api::optional,
     join::{Change, Joined},
 };
+use fleet_tools::kubevela::{Application, Selector, topology_selectors};
 use futures::TryFutureExt;
 use kube::{Api, ResourceExt, api::ListParams};
 
-use self::application::Application;
 use crate::{hub::Hub, ui};
 
 const PAGE: u32 = 1000;

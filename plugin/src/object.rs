@@ -3,8 +3,8 @@
 use std::fmt;
 
 use anyhow::{Context, Result, anyhow};
+use fleet_client::{found, has_code};
 use fleet_core::{
-    client::{found, has_code},
     foreign::{Conditions, ConditionsStatus},
     template::Template,
 };

@@ -3,7 +3,8 @@
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use anyhow::{Context, Result, bail};
-use fleet_registry::{Cluster, DryRun, Error};
+use fleet_registry::{DryRun, Error};
+use fleet_tools::Cluster;
 use futures::future::try_join_all;
 
 use crate::{exit::Misuse, hub::Hub, ui};

@@ -1,6 +1,6 @@
 //! Small questions to an API server, and what its answers mean.
 
-use fleet_core::client::{found, has_code, status};
+use fleet_client::{found, has_code, status};
 use k8s_openapi::{
     api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use fleet_core::{backoff::Backoff, client::within};
+use fleet_client::{backoff::Backoff, within};
 use tokio::time::{Instant, sleep};
 
 const POLL: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));

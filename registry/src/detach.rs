@@ -2,18 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use fleet_core::{keys::annotation::IMPORTED_FROM, login::Access};
+use fleet_core::{keys::annotation::IMPORTED_FROM, login::Access, minted::Minted};
+use fleet_tools::Cluster;
 use kube::ResourceExt;
 
 use crate::{
-    cluster::Cluster,
-    copies::{origin, strays},
+    copies::strays,
     dry_run::DryRun,
     endpoint::require_encrypted,
     error::{Error, Result},
-    guard,
-    minted::Minted,
-    pending_rename,
+    guard, pending_rename,
     progress::Notice,
     registry::{Deletion, Registry},
     reservation::Reservation,
@@ -140,7 +138,7 @@ async fn delete(
         if twin.is_none() {
             let is_minted = cluster.secret().and_then(Minted::of).is_some();
             let revokes = is_minted && !options.keeps_credential;
-            origin::require_followed(registry, cluster, revokes).await?;
+            crate::import::require_followed(registry, cluster, revokes).await?;
             strays::require_unused(registry, cluster, revokes).await?;
         }
         guard::refuse_if_in_use(registry, cluster.name(), dry_run).await?;

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use fleet_core::{keys::annotation, labels::Labels, probe::Proof, rules::leave_value};
+use fleet_client::probe::Proof;
+use fleet_core::{keys::annotation, labels::Labels};
+use fleet_tools::{Cluster, rules::leave_value};
 use jiff::Timestamp;
 use serde_json::json;
 
 use crate::{
-    cluster::Cluster,
     dry_run::DryRun,
     error::{Error, Result},
     pending_rename,

@@ -1,17 +1,19 @@
 //! Moving a member's address, and keeping its credential.
 
+use fleet_client::probe;
 use fleet_core::{
-    Credential, Endpoint, Server, probe, rules,
+    Credential, Endpoint, Server,
+    minted::Minted,
+    rules,
     secret::{self, Contents, SecretView},
 };
+use fleet_tools::Cluster;
 use jiff::Timestamp;
 
 use crate::{
-    cluster::Cluster,
     dry_run::DryRun,
     edit::Edited,
     error::{Context, Error, Result},
-    minted::Minted,
     pending_rename,
     progress::Notice,
     registry::Registry,

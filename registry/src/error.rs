@@ -1,15 +1,8 @@
 //! Why an operation failed. The text gives the cause; the caller adds what to do about it, since
 //! that depends on its own flags or settings.
 
-use fleet_core::{
-    client,
-    login::Unstorable,
-    name::IllegalName,
-    probe::Failure,
-    rules::{Protected, Refusal},
-    secret::Defect,
-    text::explain,
-};
+use fleet_client::{explain, probe::Failure};
+use fleet_core::{login::Unstorable, name::IllegalName, rules::Refusal, secret::Defect};
 
 use crate::{api, deadline::OutOfTime};
 
@@ -143,7 +136,7 @@ pub enum Error {
         "it has a copy for {kind} in {namespace} that no publish entry keeps in step, and this account may not look whether that still needs its token; add the entry again, or delete the copy and have someone who may list Secrets there run `kubectl fleet rotate` or `detach`"
     )]
     CopyUnseen {
-        kind: fleet_core::integrations::CopyKind,
+        kind: fleet_tools::Tool,
         namespace: String,
     },
     #[error("a copy may hold it, and {0}")]
@@ -177,13 +170,11 @@ pub enum Error {
     #[error(transparent)]
     OutOfTime(#[from] OutOfTime),
     #[error(transparent)]
-    Client(#[from] client::Error),
+    Client(#[from] fleet_client::Error),
     #[error(transparent)]
     Probe(#[from] Failure),
     #[error(transparent)]
     Rule(#[from] Refusal),
-    #[error(transparent)]
-    Protected(#[from] Protected),
     #[error(transparent)]
     Name(#[from] IllegalName),
     #[error(transparent)]
@@ -207,7 +198,7 @@ impl Error {
 
     /// Whether an API server answered with this HTTP status.
     pub fn has_code(&self, code: u16) -> bool {
-        matches!(self.root(), Self::Api(error) if client::has_code(error, code))
+        matches!(self.root(), Self::Api(error) if fleet_client::has_code(error, code))
     }
 
     /// Whether a request went out and no answer says what became of it.

@@ -1,6 +1,6 @@
 //! KubeVela's cluster gateway, which proxies the hub's users to members with the stored credentials.
 
-use fleet_core::{Credential, client, foreign_resource};
+use fleet_core::{Credential, foreign_resource};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{Api, Client};
 use serde::Deserialize;
@@ -55,6 +55,9 @@ impl Gateway {
 
     /// `stored` is the cluster's credential, which is kept out of the answers.
     pub fn client(&self, cluster: &str, stored: Option<&Credential>) -> Client {
-        client::untrusted(&client::under_path(&self.hub, Self::path(cluster)), stored)
+        fleet_client::untrusted(
+            &fleet_client::under_path(&self.hub, Self::path(cluster)),
+            stored,
+        )
     }
 }

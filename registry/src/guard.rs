@@ -3,14 +3,13 @@
 use fleet_core::{
     keys::annotation,
     policy::Mode,
-    rules::{self, Detach, Protected},
+    rules::{self, Disruption},
 };
+use fleet_tools::Cluster;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-use crate::{
-    cluster::Cluster, dry_run::DryRun, error::Result, progress::Notice, registry::Registry,
-};
+use crate::{dry_run::DryRun, error::Result, progress::Notice, registry::Registry};
 
 /// Half the allowed five minutes, so that the clocks may differ either way.
 const FORCE_WINDOW: SignedDuration = SignedDuration::from_secs(150);
@@ -27,7 +26,7 @@ pub async fn webhook_enforces(registry: &Registry) -> Result<bool> {
 pub fn refuse_if_protected(cluster: &Cluster) -> Result<()> {
     let annotations = cluster.metadata().annotations.as_ref();
     match annotations.filter(|_| !cluster.is_terminating()) {
-        Some(annotations) => Ok(Protected::check(cluster.name(), annotations)?),
+        Some(annotations) => Ok(rules::require_unprotected(cluster.name(), annotations)?),
         None => Ok(()),
     }
 }
@@ -39,7 +38,7 @@ pub async fn refuse_if_in_use(registry: &Registry, name: &str, dry_run: DryRun) 
         return Ok(());
     }
     match registry.uses_of(name).await {
-        Ok(uses) => rules::require_unused(name, Detach::Delete, &uses)?,
+        Ok(uses) => fleet_tools::rules::require_unused(name, Disruption::Delete, &uses)?,
         Err(_) if webhook_enforces => registry.report(name, Notice::UsageUnchecked),
         Err(unknown) => Err(rules::usage_unknown(name, &unknown))?,
     }

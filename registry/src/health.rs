@@ -4,25 +4,22 @@
 //! the Lease that it renews anyway, for as long as it keeps every verdict up to date.
 
 use fleet_core::{
-    credential::CredentialType,
     keys::{self, SYSTEM_NAMESPACE, annotation},
     secret::SecretView,
     version::Version,
 };
+use fleet_tools::Cluster;
 use jiff::{SignedDuration, Timestamp, fmt::rfc2822::DateTimeParser};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
 use kube::{Client, Resource, ResourceExt, client::Body};
 use serde_json::json;
 
 use crate::{
-    cluster::Cluster,
     dry_run::DryRun,
     error::{Context, Error, Result},
     registry::Registry,
 };
 
-/// Any other verdict is the reason of a failed probe.
-pub const HEALTHY: &str = "Healthy";
 /// What is shown in place of a verdict that no controller keeps up to date.
 pub const UNKNOWN: &str = "Unknown";
 
@@ -32,35 +29,6 @@ const OBSERVED: [&str; 3] = [
     annotation::VERSION,
     annotation::COPY_LIMITS,
 ];
-
-/// False for a cluster that is on its way out, or that only the cluster gateway can use.
-pub fn is_probed(cluster: &Cluster) -> bool {
-    match cluster {
-        Cluster::Managed { cluster, .. } => cluster.metadata.deletion_timestamp.is_none(),
-        Cluster::Secret(secret) => {
-            let secret = SecretView::from(secret.as_ref());
-            !cluster.is_terminating()
-                && !secret.is_gateway_addons()
-                && secret.credential_type() != Ok(CredentialType::Dynamic)
-                && secret.annotation(annotation::TRIAL_FOR).is_none()
-        }
-    }
-}
-
-/// The last verdict, however old, of a cluster that is still probed. That of an OCM member is on
-/// its ManagedCluster.
-pub fn recorded(cluster: &Cluster) -> Option<&str> {
-    if !is_probed(cluster) {
-        return None;
-    }
-    match cluster.managed() {
-        Some(managed) => managed
-            .annotations()
-            .get(annotation::HEALTH)
-            .map(String::as_str),
-        None => cluster.annotation(annotation::HEALTH),
-    }
-}
 
 /// Stores a verdict, and the version that the member gave.
 ///
@@ -152,16 +120,19 @@ mod tests {
 
     #[test]
     fn a_secret_that_has_become_dynamic_has_no_verdict() {
-        for (kind, verdict) in [("ServiceAccountToken", Some(HEALTHY)), ("Dynamic", None)] {
+        for (kind, verdict) in [
+            ("ServiceAccountToken", Some(Cluster::HEALTHY)),
+            ("Dynamic", None),
+        ] {
             let secret = json!({
                 "metadata": {
                     "labels": {keys::label::CREDENTIAL_TYPE: kind},
-                    "annotations": {annotation::HEALTH: HEALTHY},
+                    "annotations": {annotation::HEALTH: Cluster::HEALTHY},
                 },
                 "data": {"endpoint": "eA=="},
             });
-            let cluster = from_value::<Secret>(secret).unwrap().into();
-            assert_eq!(recorded(&cluster), verdict);
+            let cluster = Cluster::from(from_value::<Secret>(secret).unwrap());
+            assert_eq!(cluster.health(), verdict);
         }
     }
 

@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 
 use fleet_core::{Endpoint, secret::SecretView};
-
-use crate::cluster::Cluster;
+use fleet_tools::Cluster;
 
 #[derive(Clone)]
 pub struct Identity {

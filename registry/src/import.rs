@@ -12,28 +12,28 @@
 mod adopter;
 mod argo_secret;
 mod error;
+mod followed;
 
 use std::collections::HashMap;
 
-use fleet_core::{
-    ClusterName, Endpoint,
-    integrations::{CopyKind, Publish, carried_labels},
-    labels,
-    probe::{self, Reason},
-    rules, secret,
+use fleet_client::probe::{self, Reason};
+use fleet_core::{ClusterName, Endpoint, labels, rules, secret::store};
+use fleet_tools::{
+    Cluster, Tool,
+    argocd::{
+        origin::{self, Origin},
+        secret::{self, Unreadable},
+    },
+    copies::{cluster_of, marks},
+    integrations::{Publish, carried_labels},
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
 use self::adopter::{Adopter, Keep};
+pub(crate) use self::followed::require_followed;
 pub use self::{argo_secret::ArgoSecret, error::ImportError};
 use crate::{
-    cluster::Cluster,
-    copies::{
-        argocd::{self, Unreadable},
-        cluster_of, marks,
-        origin::{self, Origin},
-    },
     error::Error,
     join::{Candidate, JoinOptions, Joiner},
     registry::Registry,
@@ -80,7 +80,7 @@ impl<'a> Importer<'a> {
         if let Some(broken) = &settings.broken_integrations {
             return Err(broken.clone().into());
         }
-        let mut entries = settings.integrations.published(CopyKind::ArgoCd);
+        let mut entries = settings.integrations.published(Tool::ArgoCd);
         let entry = entries.find(|entry| entry.namespace == namespace).cloned();
         let mut this = Self {
             registry,
@@ -88,7 +88,7 @@ impl<'a> Importer<'a> {
             joiner: Joiner::new(registry, options)?,
             adopter: Adopter {
                 registry,
-                entry: entry.unwrap_or_else(|| Publish::new(CopyKind::ArgoCd, namespace.into())),
+                entry: entry.unwrap_or_else(|| Publish::new(Tool::ArgoCd, namespace.into())),
                 dry_run: options.dry_run,
             },
             clusters: HashMap::new(),
@@ -108,7 +108,7 @@ impl<'a> Importer<'a> {
         }
         for theirs in all {
             let secret = theirs.0.name_any();
-            if let Ok(endpoint) = argocd::endpoint(&theirs.0) {
+            if let Ok(endpoint) = secret::endpoint(&theirs.0) {
                 let secrets = this.secrets_at.entry(endpoint).or_default();
                 secrets.push(secret.clone());
             }
@@ -123,8 +123,8 @@ impl<'a> Importer<'a> {
 
     pub async fn import(&self, theirs: &ArgoSecret) -> Result<Imported, ImportError> {
         let secret = &theirs.0;
-        let endpoint = argocd::endpoint(secret).map_err(Unreadable::from)?;
-        if argocd::is_hub(&endpoint) {
+        let endpoint = secret::endpoint(secret).map_err(Unreadable::from)?;
+        if secret::is_hub(&endpoint) {
             return Ok(Imported::IsTheHub);
         }
         let labelled = cluster_of(secret).and_then(|name| self.clusters.get(name));
@@ -168,7 +168,7 @@ impl<'a> Importer<'a> {
 
     async fn join(&self, theirs: &ArgoSecret) -> Result<Imported, ImportError> {
         let secret = &theirs.0;
-        let access = argocd::access(secret)?;
+        let access = secret::access(secret)?;
         let name = self.free_name(theirs)?;
         let mut labels = carried_labels(secret.labels(), None);
         labels.extend(carried_labels(
@@ -181,8 +181,8 @@ impl<'a> Importer<'a> {
         let mut predicted = Secret::default();
         predicted.metadata.name = Some(name.to_string());
         predicted.metadata.labels = Some(labels.clone());
-        let connection = argocd::connection(secret).ok_or(Unreadable::Config)?;
-        secret::store(&mut predicted, &connection);
+        let connection = secret::connection(secret).ok_or(Unreadable::Config)?;
+        store(&mut predicted, &connection);
         self.adopter.preview(secret, &predicted.into())?;
 
         let candidate = Candidate {
@@ -247,7 +247,7 @@ impl<'a> Importer<'a> {
     /// Whether the member refuses Argo CD's credential. A login or a proxy that works only in
     /// Argo CD's Pods cannot be tried from here, and is taken to work.
     async fn is_refused(&self, secret: &Secret) -> bool {
-        let Ok(access) = argocd::access(secret) else {
+        let Ok(access) = secret::access(secret) else {
             return false;
         };
         let attempt = async {
@@ -266,7 +266,7 @@ impl<'a> Importer<'a> {
             Ok(()) => return Ok(false),
             Err(failure) => failure,
         };
-        let access = argocd::access(secret).ok();
+        let access = secret::access(secret).ok();
         let Some(access) = access.filter(|_| failure.reason == Reason::Unauthorized) else {
             return Err(Error::from(failure).context("cannot sign in to it").into());
         };

@@ -11,7 +11,6 @@
 
 pub mod api;
 mod brought;
-mod cluster;
 pub mod copies;
 pub mod deadline;
 pub mod detach;
@@ -28,7 +27,6 @@ pub mod import;
 pub mod join;
 pub mod join_failures;
 mod listing;
-mod minted;
 pub mod namespace;
 mod pending_rename;
 pub mod policy;
@@ -43,16 +41,15 @@ mod settings;
 pub mod single_flight;
 mod snapshot;
 mod token;
+pub mod usage;
 pub mod watch;
 
 pub use self::{
     brought::TokenSource,
-    cluster::{Cluster, Engine},
     dry_run::DryRun,
     error::Error,
     gateway::Gateway,
     hooks::Hooks,
-    minted::Minted,
     progress::{Notice, Progress, Sharer},
     registry::{Deletion, Options, Registry},
     reservation::{Purpose, Reservation},
@@ -61,6 +58,8 @@ pub use self::{
 
 #[cfg(test)]
 mod tests {
+    use fleet_tools::Cluster;
+
     use super::*;
 
     /// Controllers spawn these. The check is that this compiles.

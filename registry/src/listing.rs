@@ -4,14 +4,13 @@ mod protobuf;
 
 use std::collections::{HashMap, HashSet};
 
-use fleet_core::{foreign::ManagedCluster, keys::label};
+use fleet_core::keys::label;
+use fleet_tools::{Cluster, Member, ocm::ManagedCluster};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt, api::ListParams};
 use rayon::prelude::*;
 
-use crate::{
-    api::optional, cluster::Cluster, copies::profile::Summary, error::Result, snapshot::Snapshot,
-};
+use crate::{api::optional, error::Result, snapshot::Snapshot};
 
 /// What a listing keeps of each cluster.
 pub(crate) trait Kept: Send + Sized {
@@ -29,7 +28,7 @@ impl Kept for Cluster {
     }
 }
 
-impl Kept for Summary {
+impl Kept for Member {
     const NEEDS_WHOLE_SECRET: bool = false;
 
     fn of(cluster: Cluster) -> Self {

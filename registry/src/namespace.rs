@@ -1,6 +1,6 @@
 //! Making sure of a namespace, on the hub or on a member.
 
-use fleet_core::client::has_code;
+use fleet_client::has_code;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client};
 

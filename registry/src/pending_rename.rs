@@ -4,13 +4,13 @@
 //! and writes on condition that the Secret is unchanged, cannot be overtaken by a copy.
 
 use fleet_core::{ClusterName, keys::annotation, secret::SecretView};
+use fleet_tools::Cluster;
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::ResourceExt;
 use serde_json::json;
 
 use crate::{
     api,
-    cluster::Cluster,
     dry_run::DryRun,
     error::{Error, Result},
     registry::{Deletion, Registry},

@@ -7,11 +7,11 @@
 use std::future::ready;
 use std::sync::Arc;
 
-use fleet_core::integrations::{BrokenIntegrations, Integrations};
+use fleet_client::query::{ApiError, Form, Query};
+use fleet_client::watch::{FailureLog, RETRY, Watcher};
 use fleet_core::keys::{POLICY, SYSTEM_NAMESPACE};
 use fleet_core::policy::{BrokenPolicy, Policy};
-use fleet_core::usage::api::{ApiError, Form, Query};
-use fleet_core::watch::{FailureLog, RETRY, Watcher};
+use fleet_tools::integrations::{BrokenIntegrations, Integrations};
 use futures::stream::{self, BoxStream, StreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::sync::{Mutex, watch};

@@ -2,16 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use fleet_core::{
-    client,
-    foreign::ManagedCluster,
-    probe::{self, Failure, Proof, Reason},
-    secret::Contents,
-    version::Version,
-};
+use fleet_client::probe::{self, Failure, Proof, Reason};
+use fleet_core::{secret::Contents, version::Version};
+use fleet_tools::Member;
+use fleet_tools::{Cluster, ocm::ManagedCluster};
 use kube::{Client, ResourceExt};
 
-use crate::{cluster::Cluster, registry::Registry};
+use crate::registry::Registry;
 
 /// What a probe has learned so far. It is of use even if the probe then fails or is dropped.
 #[derive(Default)]
@@ -36,12 +33,11 @@ pub async fn probe(
         .map_err(|defect| Failure::new(Reason::Invalid, defect))?;
     let client = match (&contents, &registry.settings.gateway, cluster.managed()) {
         (Some(Contents::Direct(connection)), ..) if !via_gateway => {
-            let client = client::for_connection(connection, &registry.options.member_client)?;
-            client::untrusted(&client, None)
+            fleet_client::for_member(connection, &registry.options.member_client)?
         }
         (None, _, Some(managed)) if !via_gateway => {
             // The hub has no credential for it, so OCM's own judgement stands in.
-            measured.version = cluster.member().version;
+            measured.version = Member::from(cluster).version;
             let available = managed.conditions().require(ManagedCluster::AVAILABLE);
             available.map_err(|why| Failure::new(Reason::Unavailable, why))?;
             return Ok(Proof {

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use fleet_core::{Server, rules::Warning};
+use fleet_core::{Server, minted::Minted, rules::Warning};
 
-use crate::{brought::TokenSource, error::Error, minted::Minted};
+use crate::{brought::TokenSource, error::Error};
 
 /// Hears each [`Notice`], with the name of the cluster that it is about.
 pub trait Progress: Send + Sync {

@@ -2,15 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fleet_core::{
-    ClusterName, Server,
-    client::{self, found, has_code},
-    foreign::ManagedCluster,
-    integrations::CopyKind,
-    keys, probe,
+use fleet_client::{found, has_code, probe};
+use fleet_core::{ClusterName, Server, keys, secret::SecretView};
+use fleet_tools::{
+    Cluster, Engine, Member, Tool,
+    argocd::ApplicationSet,
+    ocm::ManagedCluster,
     rules::all_users,
-    secret::SecretView,
-    usage::{Source, Usage, UsageUnknown, Use, argocd::ApplicationSet, scan_sources},
+    usage::{Source, Usage, UsageUnknown, Use},
 };
 use k8s_openapi::{
     api::{authorization::v1::ResourceAttributes, core::v1::Secret},
@@ -26,9 +25,7 @@ use tokio::sync::OnceCell;
 
 use crate::{
     api::{self, if_unchanged, optional},
-    cluster::{Cluster, Engine},
-    copies::profile::Summary,
-    copies::{Survey, strays},
+    copies::{CopySnapshot, strays},
     deadline::Deadline,
     dry_run::DryRun,
     error::{Context, Error, Result},
@@ -41,6 +38,7 @@ use crate::{
     settings::Settings,
     single_flight::SingleFlight,
     snapshot::Snapshot,
+    usage::scan_sources,
 };
 
 pub struct Options {
@@ -51,7 +49,7 @@ pub struct Options {
     /// How long the work on each cluster may take.
     pub timeout: Duration,
     /// For the clients of members.
-    pub member_client: client::Options,
+    pub member_client: fleet_client::Options,
     pub progress: Arc<dyn Progress>,
 }
 
@@ -69,7 +67,7 @@ pub struct Registry {
     usage: OnceCell<Result<Usage, UsageUnknown>>,
     application_sets: OnceCell<Result<Vec<ApplicationSet>, UsageUnknown>>,
     snapshots: SingleFlight<Option<Arc<Snapshot>>>,
-    copies: SingleFlight<Arc<Survey>>,
+    copies: SingleFlight<Arc<CopySnapshot>>,
     strays: OnceCell<Vec<Secret>>,
 }
 
@@ -155,11 +153,11 @@ impl Registry {
 
     /// Every ApplicationSet, or none unless the fleet is published to Argo CD.
     pub async fn application_sets(&self) -> Result<&[ApplicationSet], UsageUnknown> {
-        let mut entries = self.settings.integrations.published(CopyKind::ArgoCd);
+        let mut entries = self.settings.integrations.published(Tool::ArgoCd);
         if entries.next().is_none() {
             return Ok(&[]);
         }
-        let list = || ApplicationSet::list(&self.client);
+        let list = || crate::usage::application_sets(&self.client);
         let sets = self.application_sets.get_or_init(list).await;
         sets.as_deref().map_err(Clone::clone)
     }
@@ -229,7 +227,7 @@ impl Registry {
     }
 
     /// What `list` shows of those. It is quicker than [`Self::clusters`].
-    pub async fn summaries(&self, selector: Option<&str>) -> Result<Vec<Summary>> {
+    pub async fn members(&self, selector: Option<&str>) -> Result<Vec<Member>> {
         self.list(selector).await
     }
 
@@ -271,9 +269,9 @@ impl Registry {
     }
 
     /// The clusters' copies, from a read that begins after this call.
-    pub async fn copies(&self) -> Result<Arc<Survey>> {
+    pub async fn copies(&self) -> Result<Arc<CopySnapshot>> {
         let read = async {
-            let survey = Survey::read(&self.client, &self.settings, self.namespace()).await;
+            let survey = CopySnapshot::read(&self.client, &self.settings, self.namespace()).await;
             survey.map(Arc::new).context("cannot list the copies")
         };
         self.copies.fresh(read).await

@@ -9,13 +9,13 @@
 //! before it does step 4, so that the first can no longer take the copy back.
 
 use fleet_core::{ClusterName, keys::annotation, rules, secret::SecretView};
+use fleet_tools::Cluster;
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::ResourceExt;
 use serde_json::json;
 
 use crate::{
     api,
-    cluster::Cluster,
     deadline::Deadline,
     dry_run::DryRun,
     error::{Error, Result},

@@ -2,21 +2,20 @@
 
 mod token;
 
+use fleet_client::probe;
 use fleet_core::{
     Connection,
     login::Access,
-    probe,
+    minted::Minted,
     secret::{self, Contents, SecretView},
 };
+use fleet_tools::Cluster;
 
 use crate::{
     api::Revision,
-    cluster::Cluster,
     dry_run::DryRun,
     error::{Error, Result},
-    health,
-    minted::Minted,
-    pending_rename,
+    health, pending_rename,
     registry::Registry,
     session::Session,
     token::{Account, AccountNames, Grant, Order, Replacement},

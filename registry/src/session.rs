@@ -1,14 +1,14 @@
 //! Working on a member that is registered.
 
-use fleet_core::{Connection, Credential, Server, client, login::Access, probe, secret::Contents};
+use fleet_client::probe;
+use fleet_core::{Connection, Credential, Server, login::Access, minted::Minted, secret::Contents};
+use fleet_tools::Cluster;
 use kube::Client;
 
 use crate::{
-    cluster::Cluster,
     endpoint::require_encrypted,
     error::{Error, Result},
     identity::Identity,
-    minted::Minted,
     registry::Registry,
 };
 
@@ -19,13 +19,16 @@ pub(crate) struct Session {
     /// The minted token that `client` signs in with. Revoking it ends the session.
     pub token: Option<Minted>,
     server: Server,
-    options: client::Options,
+    options: fleet_client::Options,
 }
 
 impl Session {
-    pub fn new(connection: &Connection, options: &client::Options) -> Result<Self, client::Error> {
+    pub fn new(
+        connection: &Connection,
+        options: &fleet_client::Options,
+    ) -> Result<Self, fleet_client::Error> {
         Ok(Self {
-            client: client::untrusted(&client::for_connection(connection, options)?, None),
+            client: fleet_client::for_member(connection, options)?,
             token: Minted::of_credential(&connection.credential),
             server: connection.server.clone(),
             options: options.clone(),
@@ -47,10 +50,10 @@ impl Session {
     }
 
     /// With a kubeconfig's login, which may run an exec plugin.
-    pub async fn sign_in(access: &Access, options: &client::Options) -> Result<Self> {
+    pub async fn sign_in(access: &Access, options: &fleet_client::Options) -> Result<Self> {
         let stored = access.login.storable().ok();
         Ok(Self {
-            client: client::untrusted(&client::connect(access, options).await?, None),
+            client: fleet_client::connect_member(access, options).await?,
             token: stored.and_then(|(credential, _)| Minted::of_credential(&credential)),
             server: access.server.clone(),
             options: options.clone(),
@@ -74,7 +77,7 @@ impl Session {
         }
     }
 
-    pub fn with_credential(&self, credential: Credential) -> Result<Self, client::Error> {
+    pub fn with_credential(&self, credential: Credential) -> Result<Self, fleet_client::Error> {
         let server = self.server.clone();
         Self::new(&Connection { server, credential }, &self.options)
     }

@@ -1,13 +1,12 @@
 //! What a hub says about where and how its fleet is kept.
 
+use fleet_client::{has_code, probe::Failure};
 use fleet_core::{
     Policy,
-    client::has_code,
-    integrations::{BrokenIntegrations, Integrations},
     keys::{self, SYSTEM_NAMESPACE},
     policy::BrokenPolicy,
-    probe::Failure,
 };
+use fleet_tools::integrations::{BrokenIntegrations, Integrations};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client};
 

@@ -2,13 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use fleet_core::keys::annotation;
+use fleet_core::{keys::annotation, minted::Minted};
+use fleet_tools::Cluster;
 
 use crate::{
     api::Revision,
-    cluster::Cluster,
     identity::{Identity, IdentityIndex},
-    minted::Minted,
     reservation::Reservation,
 };
 

@@ -2,15 +2,15 @@
 //! ManagedClusters.
 //!
 //! Each object comes as its name and what the caller's `read` keeps of it. For a name that both
-//! kinds have, see [`crate::Engine::on_name_clash`].
+//! kinds have, see [`fleet_tools::Engine::on_name_clash`].
 
 use std::future::ready;
 use std::task::Poll;
 
-use fleet_core::foreign::ManagedCluster;
+use fleet_client::query::Query;
+use fleet_client::watch::Event;
 use fleet_core::keys::label;
-use fleet_core::usage::api::Query;
-use fleet_core::watch::Event;
+use fleet_tools::ocm::ManagedCluster;
 use futures::stream::{self, BoxStream, Stream, StreamExt};
 use kube::core::NamespaceResourceScope;
 use kube::{Api, Resource, ResourceExt};

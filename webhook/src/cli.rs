@@ -6,8 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
-use fleet_core::client;
-use fleet_core::text::explain;
+use fleet_client::explain;
 use prometheus_client::registry::Registry;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -98,8 +97,8 @@ pub fn run(cli: Cli) -> ExitCode {
 
 async fn execute(cli: Cli) -> Result<()> {
     let shutdown = on_signal()?;
-    let access = client::access_from(cli.kubeconfig.as_deref())?;
-    let client = client::connect(&access, &client::Options::default()).await?;
+    let access = fleet_client::access_from(cli.kubeconfig.as_deref())?;
+    let client = fleet_client::connect(&access, &fleet_client::Options::default()).await?;
     let admin_port = listen(cli.admin_listen, "--admin-listen").await?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), hub = %access.server.endpoint, "starting");
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use fleet_client::watch::Event;
 use fleet_core::keys::annotation;
-use fleet_core::watch::Event;
 use fleet_registry::policy::Follower;
 use fleet_registry::watch::{self, SecretEvent};
 use futures::StreamExt;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use fleet_client::watch::Watcher;
 use fleet_core::keys::{POLICY, SYSTEM_NAMESPACE, WEBHOOK};
-use fleet_core::watch::Watcher;
 use fleet_registry::policy::Follower;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Event, EventSource};

@@ -17,12 +17,13 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use fleet_core::integrations::{CopyKind, Integrations};
 use fleet_core::policy::Policy;
-use fleet_core::usage::argocd::ApplicationSet;
-use fleet_core::usage::{Excerpt, Found, Key, Lookup, Source, UsageUnknown};
 use fleet_registry::policy::{Follower, ReloadError};
 use fleet_registry::single_flight::SingleFlight;
+use fleet_tools::Tool;
+use fleet_tools::argocd::ApplicationSet;
+use fleet_tools::integrations::Integrations;
+use fleet_tools::usage::{Excerpt, Found, Key, Lookup, Source, UsageUnknown};
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 use kube::Client;
@@ -100,7 +101,11 @@ impl Index {
         let index = Arc::clone(self);
         self.on_reader(async move {
             let list = async {
-                let listed = timeout(index.timeout, ApplicationSet::list(&index.client)).await;
+                let listed = timeout(
+                    index.timeout,
+                    fleet_registry::usage::application_sets(&index.client),
+                )
+                .await;
                 Ok(listed.map_err(|_| index.timed_out())??.into())
             };
             shared(&index.set_lists, list).await
@@ -114,7 +119,7 @@ impl Index {
     ) -> Result<(Arc<Evidence>, Arc<[ApplicationSet]>), UsageUnknown> {
         let sets = async {
             let integrations = self.policy.integrations().unwrap_or_default();
-            if integrations.published(CopyKind::ArgoCd).next().is_none() {
+            if integrations.published(Tool::ArgoCd).next().is_none() {
                 return Ok([].into());
             }
             self.current_sets().await

@@ -10,7 +10,7 @@ pub use fleet_controllers::runtime::lock;
 
 /// `kube::Error`'s own text is a debug dump that can quote an object.
 pub fn describe(error: kube::Error) -> anyhow::Error {
-    anyhow::Error::msg(fleet_core::text::explain(&error))
+    anyhow::Error::msg(fleet_client::explain(&error))
 }
 
 /// How many threads may share a kind of work. A Pod without a CPU limit sees every core of its

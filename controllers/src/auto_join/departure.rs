@@ -8,12 +8,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use fleet_client::probe::{Reason, within};
 use fleet_core::keys::annotation::{JOINED_FROM, JOINED_FROM_UID, JOINED_LABELS};
-use fleet_core::probe::{Reason, within};
 use fleet_registry::detach::detach_unchanged;
 use fleet_registry::edit::{Changes, edit};
 use fleet_registry::probe::{Measured, probe};
-use fleet_registry::{Cluster, DryRun, Error};
+use fleet_registry::{DryRun, Error};
+use fleet_tools::Cluster;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ObjectReference;
 use tokio::time::Instant;

@@ -1,20 +1,20 @@
 //! A Cluster that is chosen and in service: joining it, and keeping its member's labels in step.
 
 use anyhow::{Context as _, Result};
-use fleet_core::integrations::{AutoJoin, carried_labels};
+use fleet_client::probe::{self, Proof};
 use fleet_core::labels::Labels;
-use fleet_core::probe::{self, Proof};
 use fleet_core::rules::Rule;
 use fleet_core::secret::Contents;
-use fleet_core::{ClusterName, Connection, Server, Trust, client};
+use fleet_core::{ClusterName, Connection, Server, Trust};
 use fleet_registry::identity::Identity;
 use fleet_registry::join::{Candidate, JoinOptions, Joiner, Mint};
 use fleet_registry::{DryRun, Error, edit};
+use fleet_tools::capi;
+use fleet_tools::integrations::{AutoJoin, carried_labels};
 
 use super::origin::Origin;
 use super::pass::{Next, Outcome, Shared};
 use super::source::{Facts, Source};
-use crate::capi;
 use crate::hub::TIMEOUT;
 
 pub struct Joining<'a> {
@@ -178,8 +178,7 @@ impl<'a> Joining<'a> {
                 capi::kubeconfig_secret(&self.source.name)
             )
         })?;
-        let member = client::for_connection(&connection, &client::Options::default())?;
-        let member = client::untrusted(&member, None);
+        let member = fleet_client::for_member(&connection, &fleet_client::Options::default())?;
         let proof = probe::within(TIMEOUT, probe::prove(&member)).await;
         let proof =
             proof.with_context(|| format!("cannot sign in to {}", connection.server.endpoint))?;

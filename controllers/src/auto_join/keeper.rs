@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fleet_core::integrations::AutoJoin;
+use fleet_tools::integrations::AutoJoin;
 use k8s_openapi::api::core::v1::ObjectReference;
 use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, timeout};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use fleet_core::watch::Event;
+use fleet_client::watch::Event;
 use fleet_registry::watch::SecretEvent;
 
 use super::origin::Origin;

@@ -4,14 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use fleet_core::client::{found, within};
+use fleet_client::{found, within};
 use kube::api::ApiResource;
 use tokio::sync::Semaphore;
 
 use super::Settings;
 use super::failures::Failures;
 use super::source::{Facts, Source};
-use crate::capi;
 use crate::hub::{Hub, TIMEOUT};
 use crate::runtime::describe;
 
@@ -47,8 +46,8 @@ impl Shared {
 
     /// The Cluster by a consistent read, since a watch may lag.
     pub async fn read(&self, source: &Source) -> Result<Option<Facts>> {
-        let api =
-            (self.hub.context).typed_api::<capi::Cluster>(&self.resource, Some(&source.namespace));
+        let api = (self.hub.context)
+            .typed_api::<crate::runtime::CapiCluster>(&self.resource, Some(&source.namespace));
         let cluster = found(within(TIMEOUT, api.get(&source.name)).await?)?;
         Ok(cluster.as_ref().map(Facts::of))
     }

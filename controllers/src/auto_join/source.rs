@@ -3,15 +3,16 @@
 use std::fmt;
 
 use anyhow::{Context as _, Result};
+use fleet_client::{found, within};
 use fleet_core::Connection;
-use fleet_core::client::{found, within};
 use fleet_core::labels::Labels;
 use fleet_core::name::is_dns_subdomain;
+use fleet_tools::capi;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
 
 use crate::hub::{Hub, TIMEOUT};
-use crate::{capi, kubeconfig_secret};
+use crate::kubeconfig_secret;
 
 /// It is written as the value of `joined-from`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -66,14 +67,14 @@ pub struct Facts {
 }
 
 impl Facts {
-    pub fn of(cluster: &capi::Cluster) -> Self {
+    pub fn of(cluster: &crate::runtime::CapiCluster) -> Self {
         Self {
             uid: cluster.uid().unwrap_or_default(),
             labels: cluster.labels().clone(),
-            is_in_service: cluster.is_control_plane_ready()
-                && !cluster.is_paused()
+            is_in_service: capi::is_control_plane_ready(&cluster.status)
+                && !capi::is_paused(&cluster.spec, &cluster.metadata)
                 && cluster.metadata.deletion_timestamp.is_none(),
-            is_paused: cluster.is_paused(),
+            is_paused: capi::is_paused(&cluster.spec, &cluster.metadata),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use fleet_core::probe;
+use fleet_client::probe;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 use fleet_core::name::is_dns_subdomain;
+use fleet_tools::capi;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ApiResource;
 use kube::runtime::controller::Action;
@@ -14,7 +15,6 @@ use serde::de::DeserializeOwned;
 use super::connectivity::Connectivity;
 use super::resource::{self, FINALIZER, NO_FINALIZER, Reference, StoredCluster};
 use super::status::{self, Lookup};
-use crate::capi;
 use crate::runtime::{
     Condition, Conditions, Context, Key, Readers, Reconciler, Saved, describe, finalizer, jittered,
 };
@@ -134,7 +134,7 @@ impl GitopsReconciler<'_> {
                 }
             }
             Reference::Cluster(name) => {
-                let cluster: Lookup<capi::Cluster> = match &self.cluster_api {
+                let cluster: Lookup<crate::runtime::CapiCluster> = match &self.cluster_api {
                     ClusterApi::Served(clusters) => {
                         read(
                             &self.context.typed_api(clusters, Some(&namespace)),
@@ -146,7 +146,7 @@ impl GitopsReconciler<'_> {
                     _ => Lookup::Missing("Cluster API is not installed on this hub".to_owned()),
                 };
                 let is_provisioned = match &cluster {
-                    Lookup::Found(cluster) => cluster.is_provisioned(),
+                    Lookup::Found(cluster) => capi::is_provisioned(&cluster.status),
                     Lookup::Missing(_) => false,
                     Lookup::Failed(_) => Conditions::of(object).is_true(status::PROVISIONED),
                 };

@@ -1,12 +1,13 @@
 //! The GitopsCluster. `manifests/components/gitops/crd.yaml` is generated from these types.
 
+use fleet_core::foreign::Crd;
+use fleet_tools::capi;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::capi;
-use crate::runtime::{ConditionsStatus, Crd, CustomObject};
+use crate::runtime::{ConditionsStatus, CustomObject};
 
 pub const GITOPS_CLUSTERS: Crd = Crd {
     group: "gitops.weave.works",

@@ -1,7 +1,8 @@
 //! The conditions of a GitopsCluster, from what was found.
 
+use fleet_tools::capi;
+
 use super::resource::Reference;
-use crate::capi;
 use crate::runtime::Condition;
 
 const READY: &str = "Ready";
@@ -56,9 +57,9 @@ pub fn ready_by_secret<T>(name: &str, secret: &Lookup<T>) -> Condition {
     }
 }
 
-pub fn ready_by_cluster(name: &str, cluster: &Lookup<capi::Cluster>) -> Condition {
+pub fn ready_by_cluster(name: &str, cluster: &Lookup<crate::runtime::CapiCluster>) -> Condition {
     match cluster {
-        Lookup::Found(cluster) if cluster.is_control_plane_ready() => {
+        Lookup::Found(cluster) if capi::is_control_plane_ready(&cluster.status) => {
             Condition::yes(READY, "ControlPlaneReadyStatus", "")
         }
         Lookup::Found(_) => {

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use fleet_core::foreign::ManagedCluster;
 use fleet_core::keys::{annotation, data, label};
 use fleet_core::labels::Labels;
 use fleet_core::secret::SecretView;
 use fleet_core::version::Version;
-use fleet_registry::{Cluster, health};
+use fleet_tools::Cluster;
+use fleet_tools::ocm::ManagedCluster;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -84,10 +84,10 @@ impl Listed {
     }
 
     fn of(cluster: Cluster) -> Self {
-        if !health::is_probed(&cluster) {
+        if !cluster.is_probed() {
             return Self::NotProbed;
         }
-        let verdict = health::recorded(&cluster).map(str::to_owned);
+        let verdict = cluster.health().map(str::to_owned);
         let annotations = cluster.metadata().annotations.as_ref();
         let version = annotations.and_then(Version::recorded_in);
         let target = match cluster {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fleet_core::probe::{Failure, Proof, within};
+use fleet_client::probe::{Failure, Proof, within};
 use fleet_core::version::Version;
-use fleet_registry::Cluster;
-use fleet_registry::health::{self, HEALTHY};
+use fleet_registry::health;
 use fleet_registry::probe::{Measured, probe};
+use fleet_tools::Cluster;
 use tokio::sync::Semaphore;
 use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -108,7 +108,7 @@ impl Monitor {
         let failure = outcome.as_ref().err().map(|failure| failure.reason);
         let mut is_stored = true;
         if let Some(verdict) = state.history.judge(recorded.verdict.as_deref(), failure) {
-            state.up.set((verdict == HEALTHY).into());
+            state.up.set((verdict == Cluster::HEALTHY).into());
             let stored = self.store(&member, &recorded, &verdict, &outcome).await;
             if let Err(error) = &stored {
                 tracing::warn!(
@@ -171,7 +171,7 @@ impl Monitor {
             }
             Ok(_) if is_news => {
                 events
-                    .normal(&about, ACTION, HEALTHY, "the member answers again")
+                    .normal(&about, ACTION, Cluster::HEALTHY, "the member answers again")
                     .await;
             }
             Ok(_) => {}

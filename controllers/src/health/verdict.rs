@@ -1,7 +1,7 @@
 //! From a member's probes to a verdict that one lost probe does not change.
 
-use fleet_core::probe::Reason;
-use fleet_registry::health::HEALTHY;
+use fleet_client::probe::Reason;
+use fleet_tools::Cluster;
 
 /// How a member's last probe ended.
 #[derive(Default)]
@@ -17,10 +17,10 @@ impl History {
     pub fn judge(&mut self, recorded: Option<&str>, failure: Option<Reason>) -> Option<String> {
         let before = std::mem::replace(&mut self.last_failure, failure);
         let Some(reason) = failure else {
-            return Some(HEALTHY.to_owned());
+            return Some(Cluster::HEALTHY.to_owned());
         };
         let verdict = reason.to_string();
-        match recorded.filter(|&recorded| recorded != HEALTHY) {
+        match recorded.filter(|&recorded| recorded != Cluster::HEALTHY) {
             Some(recorded) if recorded == verdict || before == failure => Some(verdict),
             Some(recorded) => Some(recorded.to_owned()),
             None => before.map(|_| verdict),

@@ -5,7 +5,8 @@
 
 use std::time::Duration;
 
-use fleet_core::text::{explain, printable};
+use fleet_client::explain;
+use fleet_core::text::printable;
 use sqlx::pool::PoolConnection;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{ConnectOptions, PgPool, Postgres};

@@ -6,8 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use fleet_core::keys::DEFAULT_NAMESPACE;
-use fleet_core::member::Member;
-use fleet_registry::Engine;
+use fleet_tools::{Engine, Member};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ApiResource;
 
@@ -255,7 +254,7 @@ mod tests {
             json!({"feature.open-cluster-management.io/addon-search-collector": "unhealthy"});
         let object = serde_json::from_value(json!({"metadata": {"labels": labels}})).unwrap();
         let mut fleet = Fleet {
-            addon_resource: Some(fleet_core::resources::named("g", "v", "K", "ks")),
+            addon_resource: Some(fleet_core::foreign::named("g", "v", "K", "ks")),
             ..Fleet::default()
         };
         fleet.update_clusters(listed(Some(Cluster::read(object))));

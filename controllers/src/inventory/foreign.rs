@@ -1,11 +1,9 @@
 //! Open Cluster Management's kinds that the inventory reads, with the fields that it uses.
 
-use fleet_core::foreign::Guarded;
+use fleet_core::foreign::{Crd, Guarded};
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-
-use crate::runtime::Crd;
 
 pub const INFOS: Crd = Crd {
     group: "internal.open-cluster-management.io",

@@ -1,9 +1,9 @@
 //! A cluster's row, as Stolostron's search API reads it, and what it is made from.
 
-use fleet_core::foreign::ManagedCluster;
 use fleet_core::labels::Labels;
-use fleet_core::member::Member;
 use fleet_core::quantity::Quantity;
+use fleet_tools::Member;
+use fleet_tools::ocm::ManagedCluster;
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use serde_json::{Map, Value, json};

@@ -7,8 +7,9 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
+use fleet_core::foreign::Crd;
+use fleet_core::keys;
 use fleet_core::name::{is_dns_label, is_dns_subdomain};
-use fleet_core::{keys, resources};
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{ApiResource, ListParams, ObjectMeta};
@@ -17,7 +18,7 @@ use tokio::time::{Instant, timeout_at};
 use super::fleet::StaleReason;
 use super::foreign::ADDONS;
 use super::row::{self, SEARCH_ADDON};
-use crate::runtime::{Context, Crd, is_not_found};
+use crate::runtime::{Context, is_not_found};
 
 /// For all the requests of a batch, during which a snapshot of the database is held.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -86,7 +87,12 @@ impl<'a> Verifier<'a> {
                 }
                 let purge = match self.cluster(name).await {
                     Ok(Some(_)) => return Ok(Deletion::default()),
-                    Ok(None) => may_purge && self.is_installed(&Crd::MANAGED_CLUSTERS).await?,
+                    Ok(None) => {
+                        may_purge
+                            && self
+                                .is_installed(&fleet_tools::ocm::MANAGED_CLUSTERS)
+                                .await?
+                    }
                     Err(error) if is_not_found(error.as_ref()) => {
                         may_purge && stored.joined_by_secret && !hub_has_ocm
                     }
@@ -136,7 +142,7 @@ impl<'a> Verifier<'a> {
         if !is_dns_subdomain(name) {
             return Ok(None);
         }
-        self.find(&resources::managed_cluster(), None, named(name))
+        self.find(&fleet_tools::ocm::managed_cluster(), None, named(name))
             .await
     }
 

@@ -2,8 +2,8 @@
 
 use std::future::pending;
 
-use fleet_core::usage::api::Query;
-use fleet_core::watch::Event;
+use fleet_client::query::Query;
+use fleet_client::watch::Event;
 use fleet_registry::policy::Follower;
 use fleet_registry::watch::{self, ClusterEvent, ManagedEvent, SecretEvent};
 use futures::stream::StreamExt;
@@ -15,7 +15,7 @@ use super::fleet::{ClusterSecret, Fleet, Source, Update};
 use super::foreign::{ADDONS, INFOS, ManagedClusterAddOn, ManagedClusterInfo};
 use super::row::{Cluster, Info, SEARCH_ADDON};
 use super::state::State;
-use crate::runtime::{Crd, lock};
+use crate::runtime::lock;
 
 /// One of the fleet's `update_…` methods.
 type Apply<T> = fn(&mut Fleet, Update<T>) -> bool;
@@ -55,7 +55,7 @@ fn read_addon(addon: ManagedClusterAddOn) -> Option<(String, ())> {
 async fn follow_registry(state: &State<'_>, policy: &Follower) {
     let served = state
         .context
-        .served(&Crd::MANAGED_CLUSTERS)
+        .served(&fleet_tools::ocm::MANAGED_CLUSTERS)
         .map(|crd| crd.is_some());
     let mut events = watch::clusters(policy, served.boxed(), ClusterSecret::read, Cluster::read);
     while let Some(event) = events.next().await {

@@ -5,7 +5,7 @@
 
 use anyhow::{Context as _, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use fleet_core::client::{found, has_code};
+use fleet_client::{found, has_code};
 use fleet_core::keys;
 use fleet_core::template::Template;
 use futures::future::try_join_all;

@@ -4,8 +4,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fleet_client::tls;
 use fleet_core::Trust;
-use fleet_core::client::tls;
 use fleet_core::connection::CaBundle;
 use rustls::CertificateError;
 use tokio::io::AsyncWriteExt;

@@ -1,13 +1,13 @@
 //! What a ClusterManager asks for, how it is doing, and which workspace it holds.
 
-use fleet_core::foreign::{Condition, Conditions};
+use fleet_core::foreign::{Condition, Conditions, Crd};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::path::{BadPath, WorkspacePath};
-use crate::runtime::{Crd, CustomObject, FIELD_MANAGER, finalizer};
+use crate::runtime::{CustomObject, FIELD_MANAGER, finalizer};
 
 /// The annotation in which a user names the workspace.
 pub const WANTED_WORKSPACE: &str = "kcp-integration.open-cluster-management.io/workspace";

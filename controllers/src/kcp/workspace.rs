@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context as _;
-use fleet_core::client::{self, Options, found};
+use fleet_client::{Options, found};
 use fleet_core::{Endpoint, kubeconfig};
 use kube::api::{ApiResource, GroupVersionKind};
 use kube::{Api, Client};
@@ -68,7 +68,7 @@ impl Connector {
             request_timeout: Some(REQUEST_TIMEOUT),
             ..Options::default()
         };
-        let kcp = client::for_stored(&connection, &options)?;
+        let kcp = fleet_client::for_stored(&connection, &options)?;
         Ok(Workspace {
             client: inside(&kcp, path),
             path: path.clone(),
@@ -87,7 +87,7 @@ fn outside_workspaces(server: &Endpoint) -> anyhow::Result<Endpoint> {
 }
 
 fn inside(kcp: &Client, path: &WorkspacePath) -> Client {
-    client::under_path(kcp, format!("/clusters/{path}"))
+    fleet_client::under_path(kcp, format!("/clusters/{path}"))
 }
 
 pub struct Workspace {

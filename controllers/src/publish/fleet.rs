@@ -4,16 +4,16 @@ use std::collections::HashMap;
 use std::convert::identity;
 use std::sync::{Mutex, MutexGuard};
 
-use fleet_core::client::found;
-use fleet_core::foreign::ManagedCluster;
-use fleet_core::integrations::Publish;
+use fleet_client::found;
+use fleet_client::watch::Event;
 use fleet_core::secret::SecretView;
-use fleet_core::watch::Event;
-use fleet_registry::Cluster;
-use fleet_registry::copies::Clusters;
 use fleet_registry::policy::Follower;
 use fleet_registry::single_flight::SingleFlight;
 use fleet_registry::watch::{self, ClusterEvent, ManagedEvent, SecretEvent};
+use fleet_tools::Cluster;
+use fleet_tools::copies::Clusters;
+use fleet_tools::integrations::Publish;
+use fleet_tools::ocm::ManagedCluster;
 use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -22,7 +22,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::forced::Forced;
 use super::kubeconfigs::Kubeconfigs;
-use crate::runtime::{Change, Context, Crd, Key, lock};
+use crate::runtime::{Change, Context, Key, lock};
 
 pub struct Fleet {
     pub context: Context,
@@ -80,7 +80,7 @@ impl Fleet {
     }
 
     pub async fn follow(&self) {
-        let served = self.context.served(&Crd::MANAGED_CLUSTERS);
+        let served = self.context.served(&fleet_tools::ocm::MANAGED_CLUSTERS);
         let served = served.map(|crd| crd.is_some()).boxed();
         let read_secret = |mut secret: Secret| {
             secret.metadata.managed_fields = None;

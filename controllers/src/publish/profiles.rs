@@ -7,10 +7,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use fleet_core::client::within;
-use fleet_core::integrations::Publish;
-use fleet_core::watch::Event;
-use fleet_registry::copies::profile::{self, Inventory, Profile, Step, is_ours};
+use fleet_client::watch::Event;
+use fleet_client::within;
+use fleet_tools::clusterprofile::{self, Inventory, Profile, Step, is_ours};
+use fleet_tools::integrations::Publish;
 use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -25,16 +25,7 @@ use super::fleet::{Fleet, Seen};
 use super::queue::Queue;
 use super::report::{Problem, Reporter};
 use crate::hub::{TIMEOUT, reference};
-use crate::runtime::{
-    Change, Crd, FIELD_MANAGER, describe, is_conflict, is_not_found, post_params,
-};
-
-const PROFILES: Crd = Crd {
-    group: profile::GROUP,
-    plural: profile::PLURAL,
-    kind: profile::KIND,
-    versions: &profile::VERSIONS,
-};
+use crate::runtime::{Change, FIELD_MANAGER, describe, is_conflict, is_not_found, post_params};
 
 /// Where the profiles go, in the version that is served.
 struct Target<'a> {
@@ -64,7 +55,10 @@ pub async fn run(fleet: Arc<Fleet>, entry: Publish, reporter: Reporter) -> Resul
         };
         target.keep(&mut *reporter.lock().await).await
     };
-    fleet.context.while_served(&PROFILES, work).await
+    fleet
+        .context
+        .while_served(&clusterprofile::PROFILES, work)
+        .await
 }
 
 impl Target<'_> {

@@ -1,10 +1,10 @@
 //! The one write to a cluster's own Secret: the record of its copies.
 
 use anyhow::{Context as _, Result};
-use fleet_core::client::has_code;
+use fleet_client::has_code;
 use fleet_core::keys::annotation::COPY_LIMITS;
-use fleet_registry::Cluster;
-use fleet_registry::copies::CopyRecords;
+use fleet_tools::Cluster;
+use fleet_tools::copies::CopyRecords;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};

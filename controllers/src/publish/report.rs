@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use fleet_core::integrations::Publish;
+use fleet_tools::integrations::Publish;
 use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::ObjectReference;
 

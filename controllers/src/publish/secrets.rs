@@ -6,13 +6,15 @@
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use fleet_core::integrations::Publish;
+use fleet_client::watch::Event;
 use fleet_core::keys::label::COPY_OF;
-use fleet_core::watch::Event;
-use fleet_registry::Cluster;
-use fleet_registry::copies::{
-    Clusters, Format, Found, Obstacle, Step, Target, cluster_of, data_alone, is_imported,
+use fleet_tools::Cluster;
+use fleet_tools::Tool;
+use fleet_tools::argocd::is_imported;
+use fleet_tools::copies::{
+    Clusters, Destination, Format, Found, Obstacle, Step, cluster_of, data_alone,
 };
+use fleet_tools::integrations::Publish;
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ObjectReference, Secret};
@@ -37,10 +39,10 @@ const NOT_WRITTEN: &str = "NotWritten";
 
 struct Publisher {
     fleet: Arc<Fleet>,
-    format: Format,
+    format: &'static dyn Format,
     entry: Arc<Publish>,
     /// `None` until the namespace has been listed.
-    target: Option<Target>,
+    target: Option<Destination>,
     queue: Queue,
     reporter: Reporter,
     tasks: JoinSet<Ended>,
@@ -79,13 +81,13 @@ enum Planned {
 
 pub async fn run(
     fleet: Arc<Fleet>,
-    format: Format,
+    format: &'static dyn Format,
     entry: Publish,
     reporter: Reporter,
 ) -> Result<()> {
     let mut changes = fleet.subscribe();
     let api = Api::<Secret>::namespaced(fleet.context.client.clone(), &entry.namespace);
-    let read = move |secret| Found::read(format, secret);
+    let read = move |secret| Found::read(entry.kind, secret);
     let mut secrets = fleet.context.objects(api, Config::default(), read);
     let mut this = Publisher {
         fleet,
@@ -124,7 +126,7 @@ impl Publisher {
         let state = self.fleet.state();
         let clusters = state.clusters().into_iter();
         let names = clusters.flat_map(|clusters| clusters.by_name.keys().map(String::as_str));
-        let copied = self.target.iter().flat_map(Target::published);
+        let copied = self.target.iter().flat_map(Destination::published);
         for name in names.chain(copied).chain(self.reporter.clusters()) {
             self.queue.add(name);
         }
@@ -134,7 +136,7 @@ impl Publisher {
     fn observe(&mut self, event: Event<Found>) {
         let (secret, found) = match event {
             Event::Reset(found) => {
-                let new = || Target::new(self.format, (*self.entry).clone(), []);
+                let new = || Destination::new(self.format, (*self.entry).clone(), []);
                 self.target.get_or_insert_with(new).reset(found);
                 return self.add_all();
             }
@@ -161,7 +163,7 @@ impl Publisher {
         let Some(cluster) = self.queue.take() else {
             return;
         };
-        if self.format == Format::Flux {
+        if self.entry.kind == Tool::Flux {
             self.tell_profiles(&cluster);
         }
         let planned = {
@@ -304,7 +306,12 @@ impl Publisher {
     }
 }
 
-fn plan(clusters: &Clusters, target: &Target, name: &str, forced_until: Option<&str>) -> Planned {
+fn plan(
+    clusters: &Clusters,
+    target: &Destination,
+    name: &str,
+    forced_until: Option<&str>,
+) -> Planned {
     let cluster = clusters.by_name.get(name).map(reference);
     let (verb, copy, fallback) = match target.plan(clusters, name) {
         Step::Nothing | Step::InStep(_) => return Planned::Rest(None),
@@ -365,7 +372,7 @@ fn plan(clusters: &Clusters, target: &Target, name: &str, forced_until: Option<&
     Planned::Write(write, about)
 }
 
-fn plan_record(clusters: &Clusters, target: &Target, name: &str) -> Option<Planned> {
+fn plan_record(clusters: &Clusters, target: &Destination, name: &str) -> Option<Planned> {
     let cluster = clusters.by_name.get(name)?;
     let recording = Recording::new(cluster, &target.record(clusters, cluster)?);
     Some(Planned::Record(recording, reference(cluster)))

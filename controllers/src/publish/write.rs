@@ -7,9 +7,9 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use fleet_core::client::{found, has_code};
-use fleet_core::integrations::Publish;
+use fleet_client::{found, has_code};
 use fleet_core::keys::annotation::FORCE_DETACH_UNTIL;
+use fleet_tools::integrations::Publish;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, Preconditions};
 use kube::{Api, ResourceExt};

@@ -12,8 +12,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::CustomObject;
 use super::field_manager::FIELD_MANAGER;
-use super::object::CustomObject;
 
 /// The most that the standard schema admits.
 const MESSAGE_BYTES: usize = 32_768;

@@ -5,17 +5,17 @@
 
 use std::future::{pending, ready};
 
-use fleet_core::foreign::Conditions;
-use fleet_core::watch::Event;
+use fleet_client::watch::Event;
+use fleet_core::foreign::{Conditions, Crd};
 use futures::future::{Either, select};
 use futures::stream::{BoxStream, StreamExt};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::api::{ApiResource, GroupVersionKind};
+use kube::api::ApiResource;
 use kube::runtime::watcher::Config;
 use serde::Deserialize;
 
+use super::CustomObject;
 use super::context::Context;
-use super::object::CustomObject;
 
 /// A CustomResourceDefinition, without the schemas that make up most of it.
 type Definition = CustomObject<DefinitionSpec, DefinitionStatus>;
@@ -38,41 +38,17 @@ struct DefinitionStatus {
     conditions: Conditions,
 }
 
-/// A custom resource that a controller can use.
-#[derive(Clone, Copy, Debug)]
-pub struct Crd {
-    pub group: &'static str,
-    pub plural: &'static str,
-    pub kind: &'static str,
-    /// The versions that the controller understands, best first. The storage version wins if it is
-    /// one of them, since it alone is whole without a conversion webhook.
-    pub versions: &'static [&'static str],
-}
-
-impl Crd {
-    pub(crate) const MANAGED_CLUSTERS: Self = Self {
-        group: "cluster.open-cluster-management.io",
-        plural: "managedclusters",
-        kind: "ManagedCluster",
-        versions: &["v1"],
-    };
-
-    pub fn name(&self) -> String {
-        format!("{}.{}", self.plural, self.group)
-    }
-
-    fn served_by(&self, definition: &Definition) -> Option<ApiResource> {
-        let status = definition.status.get().ok()?;
-        status.conditions.require("Established").ok()?;
-        let defined = &definition.spec.get().ok()?.versions;
-        let served = self.versions.iter().filter_map(|name| {
-            let version = defined.iter().find(|version| version.name == *name)?;
-            version.served.then_some((name, version.storage))
-        });
-        let (version, _) = served.min_by_key(|(_, is_storage)| !is_storage)?;
-        let kind = GroupVersionKind::gvk(self.group, version, self.kind);
-        Some(ApiResource::from_gvk_with_plural(&kind, self.plural))
-    }
+/// How `crd` is served, given its definition on the hub.
+fn served_as(crd: &Crd, definition: &Definition) -> Option<ApiResource> {
+    let status = definition.status.get().ok()?;
+    status.conditions.require("Established").ok()?;
+    let defined = &definition.spec.get().ok()?.versions;
+    let served = crd.versions.iter().filter_map(|name| {
+        let version = defined.iter().find(|version| version.name == *name)?;
+        version.served.then_some((name, version.storage))
+    });
+    let (version, _) = served.min_by_key(|(_, is_storage)| !is_storage)?;
+    Some(crd.at(version))
 }
 
 impl Context {
@@ -83,7 +59,7 @@ impl Context {
         let api = self.typed_api(&ApiResource::erase::<CustomResourceDefinition>(&()), None);
         let config = Config::default().fields(&format!("metadata.name={name}"));
         let identify = move |definition: Definition| {
-            Some((crd.served_by(&definition)?, definition.metadata.uid))
+            Some((served_as(&crd, &definition)?, definition.metadata.uid))
         };
         let mut announced = None;
         let mut announcement = move |event: Event<Option<(ApiResource, Option<String>)>>| {
@@ -166,10 +142,7 @@ mod tests {
             "spec": {"versions": versions},
             "status": {"conditions": [{"type": "Established", "status": established}]},
         });
-        Some(
-            crd.served_by(&serde_json::from_value(definition).unwrap())?
-                .version,
-        )
+        Some(served_as(&crd, &serde_json::from_value(definition).unwrap())?.version)
     }
 
     #[test]

@@ -2,8 +2,7 @@
 
 use std::error::Error;
 
-use fleet_core::client::has_code;
-use fleet_core::text::{causes, explain};
+use fleet_client::{causes, explain, has_code};
 use kube::runtime::watcher;
 
 /// An error and its causes on one line, fit for a log, an event or a condition.

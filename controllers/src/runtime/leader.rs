@@ -11,9 +11,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::ensure;
+use fleet_client::query::Query;
+use fleet_client::watch::Watcher;
 use fleet_core::keys::{CONTROLLERS as NAME, SYSTEM_NAMESPACE, annotation};
-use fleet_core::usage::api::Query;
-use fleet_core::watch::Watcher;
 use fleet_registry::join_failures::JoinFailures;
 use futures::stream::StreamExt;
 use jiff::Timestamp;

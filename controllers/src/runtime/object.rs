@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 
 use fleet_core::foreign::Guarded;
+use fleet_tools::capi;
 use kube::Resource;
 use kube::core::{ApiResource, DynamicResourceScope, ObjectMeta};
 use serde::Deserialize;
@@ -22,6 +23,9 @@ pub struct CustomObject<Spec, Status> {
     pub spec: Guarded<Spec>,
     pub status: Guarded<Status>,
 }
+
+/// Cluster API's `Cluster`, which several controllers read.
+pub type CapiCluster = CustomObject<capi::Spec, capi::Status>;
 
 impl<Spec, Status> Resource for CustomObject<Spec, Status> {
     type DynamicType = ApiResource;

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::anyhow;
-use fleet_core::backoff::Backoff;
+use fleet_client::backoff::Backoff;
 use futures::stream::{self, BoxStream, StreamExt};
 use kube::Resource;
 use kube::api::{ApiResource, DynamicObject};

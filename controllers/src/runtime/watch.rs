@@ -1,13 +1,13 @@
-//! The controllers' watches: [`fleet_core::watch`], with their delays and their metric.
+//! The controllers' watches: [`fleet_client::watch`], with their delays and their metric.
 
 use std::convert::identity;
 use std::fmt::Debug;
 use std::future::ready;
 use std::time::Duration;
 
-use fleet_core::backoff::Backoff;
-use fleet_core::usage::api::{ApiError, Query};
-use fleet_core::watch::{Event, Watcher};
+use fleet_client::backoff::Backoff;
+use fleet_client::query::{ApiError, Query};
+use fleet_client::watch::{Event, Watcher};
 use futures::stream::{self, BoxStream, StreamExt};
 use kube::core::Status;
 use kube::runtime::watcher;

@@ -89,7 +89,7 @@ impl<'a> CaSecret<'a> {
             uid: secret.uid(),
             resource_version: secret.resource_version(),
         });
-        let deleted = fleet_core::client::found(self.secrets.delete(&self.name, &params).await);
+        let deleted = fleet_client::found(self.secrets.delete(&self.name, &params).await);
         deleted
             .map(drop)
             .with_context(|| format!("cannot delete Secret {}", self.name))

@@ -1,6 +1,6 @@
 //! The `Verrazzano` resource, which describes the installation on a workload cluster.
 
-use fleet_core::resources;
+use fleet_core::foreign;
 use kube::api::ApiResource;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -19,7 +19,7 @@ impl Installation {
     /// The versions in which it may be served, best first.
     pub fn resources() -> [ApiResource; 2] {
         ["v1beta1", "v1alpha1"].map(|version| {
-            resources::named(
+            foreign::named(
                 "install.verrazzano.io",
                 version,
                 "Verrazzano",

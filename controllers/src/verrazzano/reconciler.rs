@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use anyhow::Context as _;
-use fleet_core::client::found;
+use fleet_client::found;
+use fleet_tools::capi;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ApiResource, DeleteParams};
 use kube::runtime::controller::Action;
@@ -18,10 +19,10 @@ use super::progress::{Progress, Readiness};
 use super::registration::{self, Registration, Registrations};
 use super::settings::Settings;
 use super::workload::{Versions, Workload};
-use crate::capi::{self, Cluster};
 use crate::kubeconfig_secret;
 use crate::runtime::{
-    Context, Key, Readers, Reconciler, describe, finalizer, is_conflict, jittered, lock,
+    CapiCluster, Context, Key, Readers, Reconciler, describe, finalizer, is_conflict, jittered,
+    lock,
 };
 
 const FINALIZER: &str = "verrazzano.io/capi-cluster";
@@ -48,9 +49,9 @@ struct Revision {
     manifest: Option<String>,
 }
 
-impl Reconciler<Cluster> for VerrazzanoReconciler<'_> {
-    async fn reconcile(&self, cluster: &Cluster) -> anyhow::Result<Action> {
-        if cluster.is_paused() {
+impl Reconciler<CapiCluster> for VerrazzanoReconciler<'_> {
+    async fn reconcile(&self, cluster: &CapiCluster) -> anyhow::Result<Action> {
+        if capi::is_paused(&cluster.spec, &cluster.metadata) {
             return Ok(Action::await_change());
         }
         self.record_reads(&Key::of(cluster));
@@ -106,8 +107,9 @@ impl<'a> VerrazzanoReconciler<'a> {
         }
     }
 
-    async fn register(&self, cluster: &Cluster) -> anyhow::Result<Progress> {
-        let is_up = cluster.is_provisioned() && cluster.is_control_plane_ready();
+    async fn register(&self, cluster: &CapiCluster) -> anyhow::Result<Progress> {
+        let is_up =
+            capi::is_provisioned(&cluster.status) && capi::is_control_plane_ready(&cluster.status);
         let Some(registrations) = self.registrations.as_ref().filter(|_| is_up) else {
             return Ok(Progress::Idle);
         };
@@ -173,7 +175,7 @@ impl<'a> VerrazzanoReconciler<'a> {
         secret.remove().await
     }
 
-    async fn unregister(&self, cluster: &Cluster) -> anyhow::Result<Progress> {
+    async fn unregister(&self, cluster: &CapiCluster) -> anyhow::Result<Progress> {
         if !finalizer::is_on(cluster, FINALIZER) {
             return Ok(Progress::Idle);
         }
@@ -198,7 +200,7 @@ impl<'a> VerrazzanoReconciler<'a> {
     }
 
     /// The workload cluster is often gone by now, so a failure is only reported.
-    async fn clear_workload(&self, cluster: &Cluster, registration: &Registration) {
+    async fn clear_workload(&self, cluster: &CapiCluster, registration: &Registration) {
         let clear = async {
             let kubeconfig = self.kubeconfig(&Key::of(cluster)).await?;
             let (objects, _) = self.manifest(registration).await?;
@@ -280,7 +282,7 @@ impl<'a> VerrazzanoReconciler<'a> {
         self.vmc_readers.record(cluster, vmcs.map(on_hub));
     }
 
-    fn api(&self, cluster: &Cluster) -> Api<Cluster> {
+    fn api(&self, cluster: &CapiCluster) -> Api<CapiCluster> {
         self.context
             .typed_api(self.clusters, cluster.metadata.namespace.as_deref())
     }

@@ -109,7 +109,7 @@ impl Registrations {
             uid: registration.vmc.uid(),
             resource_version: None,
         });
-        let deleted = fleet_core::client::found(self.api.delete(&name, &params).await);
+        let deleted = fleet_client::found(self.api.delete(&name, &params).await);
         deleted
             .map(drop)
             .with_context(|| format!("cannot delete VerrazzanoManagedCluster {name}"))

@@ -1,11 +1,11 @@
 //! The VerrazzanoManagedCluster (VMC): the hub's record of a workload cluster.
 
-use fleet_core::foreign::Conditions;
+use fleet_core::foreign::{Conditions, Crd};
 use kube::ResourceExt;
 use serde::Deserialize;
 
 use super::progress::Readiness;
-use crate::runtime::{Crd, CustomObject};
+use crate::runtime::CustomObject;
 
 pub const MANAGED_CLUSTERS: Crd = Crd {
     group: "clusters.verrazzano.io",

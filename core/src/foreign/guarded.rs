@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 
-use super::condition::{Conditions, ConditionsStatus};
+use super::{Conditions, ConditionsStatus};
 
 /// One part of an object, such as its `status`, decoded apart from the rest.
 ///

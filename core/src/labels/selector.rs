@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
-use kube::core::{Expression, Selector, SelectorExt};
+use kube_core::{Expression, Selector, SelectorExt};
 use serde::{Deserialize, Serialize};
 
 use super::{Labels, is_key, is_word};

@@ -29,7 +29,7 @@ thread_local! {
 }
 
 /// Fails if a pattern was not tried, since that may have hidden a value.
-pub(crate) fn query<'a>(path: &JsonPath, object: &'a Value) -> Result<NodeList<'a>, String> {
+pub fn query<'a>(path: &JsonPath, object: &'a Value) -> Result<NodeList<'a>, String> {
     PATTERNS.with_borrow_mut(|patterns| patterns.compiled = 0);
     let found = path.query(object);
     if PATTERNS.with_borrow(|patterns| patterns.compiled > MAX_COMPILED) {

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::refusal::{Refusal, Rule};
+use super::{Refusal, Rule};
 use crate::{
     keys::{self, annotation::FORCE_DETACH_UNTIL},
     labels::Labels,
@@ -38,10 +38,7 @@ pub fn sets_force(old: Option<&Labels>, new: &Labels, now: Timestamp) -> Result<
     let message = format!(
         "{FORCE_DETACH_UNTIL} must be an RFC 3339 time at most 5 minutes ahead; `kubectl fleet detach --force` sets it for you"
     );
-    Err(Refusal {
-        rule: Rule::Override,
-        message,
-    })
+    Err(Rule::Override.refuse(message))
 }
 
 pub fn force_forbidden(user: &str, cluster: &str) -> Refusal {
@@ -49,10 +46,7 @@ pub fn force_forbidden(user: &str, cluster: &str) -> Refusal {
         "{user} may not force the detach of cluster \"{cluster}\"; ask for the RBAC verb {FORCE_DETACH_VERB} on {FORCE_DETACH_RESOURCE}.{}",
         keys::DOMAIN
     );
-    Refusal {
-        rule: Rule::Override,
-        message,
-    }
+    Rule::Override.refuse(message)
 }
 
 fn time_left(until: &str, now: Timestamp) -> Option<SignedDuration> {

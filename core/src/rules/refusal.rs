@@ -8,11 +8,19 @@ pub enum Rule {
     /// The in-use rule could not be evaluated. Unlike the others, this may pass on a retry.
     UsageUnknown,
     Override,
+    Protected,
     Selector,
     TokenSecret,
 }
 
 impl Rule {
+    pub fn refuse(self, message: String) -> Refusal {
+        Refusal {
+            rule: self,
+            message,
+        }
+    }
+
     /// The rule's name in metrics and logs.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -21,6 +29,7 @@ impl Rule {
             Self::InUse => "in-use",
             Self::UsageUnknown => "usage-unknown",
             Self::Override => "override",
+            Self::Protected => "protected",
             Self::Selector => "selector",
             Self::TokenSecret => "token-secret",
         }

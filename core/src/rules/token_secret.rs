@@ -2,7 +2,7 @@
 //! ServiceAccount it names, so the right to write Secrets would be the right to become any account
 //! in their namespace.
 
-use super::refusal::{Refusal, Rule};
+use super::{Refusal, Rule};
 use crate::{secret::SecretView, text::printable};
 
 const TYPE: &str = "kubernetes.io/service-account-token";
@@ -28,10 +28,7 @@ impl<'a> TokenGrant<'a> {
             "this Secret would get a token of ServiceAccount \"{:.253}\", whose tokens {user} may not request; leave it to someone who may create serviceaccounts/token",
             printable(self.account)
         );
-        Refusal {
-            rule: Rule::TokenSecret,
-            message,
-        }
+        Rule::TokenSecret.refuse(message)
     }
 }
 

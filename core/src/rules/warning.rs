@@ -4,17 +4,25 @@ use std::fmt;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{Credential, Trust, secret::Contents};
+use crate::{
+    Credential, Trust,
+    credential::CredentialType,
+    keys::data,
+    kubeconfig,
+    secret::{Contents, SecretView},
+};
 
 /// A credential with less than this left is warned about.
 pub const EXPIRY_WARNING: SignedDuration = SignedDuration::from_hours(30 * 24);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Warning {
     NoTlsVerification,
     PlainHttp,
     Expired(Timestamp),
     ExpiresSoon(Timestamp),
+    /// The Secret holds other credentials beside the one that is used, under these keys.
+    UnusedCredentials(CredentialType, Vec<&'static str>),
 }
 
 pub fn warnings(contents: &Contents, now: Timestamp) -> Vec<Warning> {
@@ -38,6 +46,29 @@ pub fn warnings(contents: &Contents, now: Timestamp) -> Vec<Warning> {
     transport.into_iter().chain(expiry).collect()
 }
 
+pub fn unused_credentials(secret: SecretView<'_>) -> Option<Warning> {
+    let used = secret.credential_type().ok()?;
+    let others = data::CREDENTIALS
+        .into_iter()
+        .filter(|key| !keys_of(used).contains(key) && secret.value(key).is_some());
+    let kubeconfigs = data::KUBECONFIGS.into_iter().filter(|key| {
+        let held = secret
+            .value(key)
+            .and_then(|text| kubeconfig::stored(text).ok());
+        held.is_some_and(|held| secret.credential(used) != Ok(Some(held.credential)))
+    });
+    let unused = Vec::from_iter(others.chain(kubeconfigs));
+    (!unused.is_empty()).then_some(Warning::UnusedCredentials(used, unused))
+}
+
+fn keys_of(kind: CredentialType) -> &'static [&'static str] {
+    match kind {
+        CredentialType::ServiceAccountToken => &[data::TOKEN],
+        CredentialType::X509Certificate => &[data::CERTIFICATE, data::KEY],
+        CredentialType::Dynamic => &[data::EXEC],
+    }
+}
+
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const RENEW: &str = "renew it with `kubectl fleet join --overwrite`";
@@ -47,6 +78,12 @@ impl fmt::Display for Warning {
             }
             Self::PlainHttp => f.write_str(
                 "the endpoint is plain http, so the credential travels unencrypted; use https",
+            ),
+            Self::UnusedCredentials(used, unused) => write!(
+                f,
+                "it holds more than one credential: the one under {} counts, and what is under {} does not; remove the keys of the one that you do not want",
+                keys_of(*used).join(" and "),
+                unused.join(" and "),
             ),
             Self::Expired(at) => write!(f, "the credential expired at {at}; {RENEW}"),
             Self::ExpiresSoon(at) => write!(

@@ -4,9 +4,9 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use fleet_core::client::verifier::Roots;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::{CertificateDer, UnixTime};
+use fleet_client::verifier::Roots;
 use x509_parser::parse_x509_certificate;
 
 const ROOT: &[u8] = include_bytes!("../../seeds/certificate/root.der");

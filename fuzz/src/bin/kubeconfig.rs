@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use fleet_core::kubeconfig::{Kubeconfig, stored};
-use fleet_core::text::explain;
+use fleet_client::explain;
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     // A user's file is not resolved, as that would open the paths in it.

@@ -1,7 +1,7 @@
 //! `policy.yaml`, whose usage rules are then run on an object, and `integrations.yaml`.
 #![no_main]
 
-use fleet_core::integrations::Integrations;
+use fleet_tools::integrations::Integrations;
 use fleet_core::{Policy, yaml};
 use serde_json::json;
 

@@ -4,8 +4,8 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use fleet_core::watch::Watcher;
 use fleet_fuzz::{RUNTIME, empty_hub};
+use fleet_client::watch::Watcher;
 use fleet_registry::policy::Follower;
 use fleet_webhook::fuzzing::{Admission, Index, Metrics, Phase};
 use serde_json::Value;

@@ -5,16 +5,17 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use fleet_core::Policy;
-use fleet_core::usage::json::Node;
-use fleet_core::usage::{Collection, Source};
 use fleet_fuzz::{RUNTIME, empty_hub};
+use fleet_core::Policy;
+use fleet_core::json::Node;
+use fleet_registry::usage::Collection;
+use fleet_tools::usage::Source;
 use serde_json::{Map, Value};
 
 static SOURCES: LazyLock<Vec<(String, Collection)>> = LazyLock::new(|| {
     let hub = empty_hub();
     let locate = |source: Source| {
-        let collection = RUNTIME.block_on(source.locate(&hub)).unwrap();
+        let collection = RUNTIME.block_on(Collection::locate(&source, &hub)).unwrap();
         (source.to_string(), collection.unwrap())
     };
     Vec::from_iter(Source::all(&Policy::default()).into_iter().map(locate))

@@ -2,12 +2,11 @@ use anyhow::{Context, Result};
 use fleet_core::{
     Trust,
     keys::{self, annotation},
-    member::Member,
+    minted::Minted,
     rules,
     secret::SecretView,
-    usage::User,
 };
-use fleet_registry::{Cluster, Minted, copies::profile::Summary, health};
+use fleet_tools::{Cluster, Member, usage::User};
 use futures::TryFutureExt;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -43,7 +42,7 @@ const WARNING: &str = "Warning";
 #[serde(rename_all = "camelCase")]
 struct Document<'a> {
     #[serde(flatten)]
-    item: Summary,
+    item: Member,
     /// `None` if that is unknown.
     used_by: Option<Vec<&'a User>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -58,11 +57,11 @@ impl Describe {
         let (item, mut fields) = if self.name == keys::LOCAL {
             let member = hub.as_member().await?;
             let fields = summary(&member);
-            (Summary::from(member), fields)
+            (member, fields)
         } else {
             let cluster = hub.deadline().run(hub.cluster(&self.name)).await;
             let cluster = cluster.with_context(|| format!("cannot describe \"{}\"", self.name))?;
-            (Summary::from(&cluster), details(&hub, &cluster).await?)
+            (Member::from(&cluster), details(&hub, &cluster).await?)
         };
         let uses = hub.uses_of(&self.name).err_into::<anyhow::Error>();
         let uses = hub.deadline().run(uses).await;
@@ -101,7 +100,7 @@ impl Describe {
 }
 
 async fn details(hub: &Hub<'_>, cluster: &Cluster) -> Result<Fields> {
-    let mut fields = summary(&cluster.member());
+    let mut fields = summary(&Member::from(cluster));
     if let Some(secret) = cluster.secret() {
         fields.extend(secret_details(secret, hub.namespace()));
     }
@@ -137,7 +136,7 @@ fn summary(member: &Member) -> Fields {
 
 /// What the controllers have recorded.
 async fn upkeep(hub: &Hub<'_>, cluster: &Cluster) -> Result<Fields> {
-    let recorded = health::recorded(cluster);
+    let recorded = cluster.health();
     let verdicts = Verdicts::check(hub, [recorded]).await?;
     let health = recorded.map(|verdict| match verdicts.shown(verdict) {
         current if verdicts.are_current => current.to_owned(),
@@ -206,6 +205,6 @@ fn secret_details(secret: SecretView<'_>, namespace: &str) -> Fields {
             .iter()
             .map(|warning| (WARNING, warning.to_string())),
     );
-    fields.extend(rules::TwoCredentials::in_secret(secret).map(|it| (WARNING, it.to_string())));
+    fields.extend(rules::unused_credentials(secret).map(|it| (WARNING, it.to_string())));
     fields
 }

@@ -4,11 +4,12 @@ mod stranded;
 use std::fmt;
 
 use anyhow::{Context, Result};
-use fleet_core::login::Access;
+use fleet_core::{login::Access, minted::Minted};
 use fleet_registry::{
-    Cluster, Error, Minted, Purpose, Sharer,
+    Error, Purpose, Sharer,
     detach::{self, Departed, DetachOptions, Detached, Released, Revoked},
 };
+use fleet_tools::Cluster;
 use futures::future::OptionFuture;
 
 use self::stranded::Stranded;

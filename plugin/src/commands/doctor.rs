@@ -12,7 +12,8 @@ mod usage_checks;
 mod webhook_checks;
 
 use anyhow::{Result, ensure};
-use fleet_registry::{Cluster, Hooks, Registry};
+use fleet_registry::{Hooks, Registry};
+use fleet_tools::Cluster;
 use kube::api::ListParams;
 
 use self::report::{Report, Unchecked};

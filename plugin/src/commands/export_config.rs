@@ -8,7 +8,9 @@ use fleet_core::{
     secret::Contents,
     text::first_few,
 };
-use fleet_registry::{Cluster, Gateway};
+use fleet_registry::Gateway;
+use fleet_tools::Cluster;
+use fleet_tools::Member;
 
 use crate::{
     flags::Global,
@@ -113,7 +115,7 @@ fn backup(clusters: &[Cluster]) -> Result<()> {
         let name = cluster.name();
         let why = match cluster.secret().map(|secret| secret.contents()) {
             Some(Ok(Contents::Direct(connection))) => {
-                let member = cluster.member();
+                let member = Member::from(cluster);
                 let mut annotations = cluster.metadata().annotations.clone().unwrap_or_default();
                 annotations.retain(|key, _| MemberExtension::ANNOTATIONS.contains(&key.as_str()));
                 export.add_user(name, &connection.credential);

@@ -1,11 +1,12 @@
 use std::fmt;
 
 use anyhow::{Result, anyhow, ensure};
-use fleet_core::{integrations::CopyKind, labels::LabelSelector, name::is_dns_label};
+use fleet_core::{labels::LabelSelector, name::is_dns_label};
 use fleet_registry::{
     import::{ArgoSecret, ImportError, Imported, Importer},
     join::JoinOptions,
 };
+use fleet_tools::Tool;
 
 use crate::{
     flags::{DryRunFlag, Global},
@@ -118,7 +119,7 @@ impl Argocd {
             output::result(dry_run, name, words)
         };
         let outcomes = self.batch.run("import", chosen, job).await;
-        let mut entries = hub.settings.integrations.published(CopyKind::ArgoCd);
+        let mut entries = hub.settings.integrations.published(Tool::ArgoCd);
         if !outcomes.done.is_empty() && entries.all(|entry| entry.namespace != *namespace) {
             ui::note(format_args!(
                 "note: renewals reach Argo CD only after `kubectl fleet install --publish argocd={namespace}`"

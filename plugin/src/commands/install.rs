@@ -5,7 +5,8 @@ mod prune;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
-use fleet_core::{Endpoint, integrations::Integrations, keys};
+use fleet_core::{Endpoint, keys};
+use fleet_tools::integrations::Integrations;
 use serde_json::Value;
 
 use self::{integration_flags::IntegrationFlags, plan::Plan};

@@ -1,11 +1,9 @@
 mod style;
 
 use anyhow::{Result, ensure};
-use fleet_core::{keys, member::Member, text::printable};
-use fleet_registry::{
-    Error,
-    copies::profile::{self, Summary},
-};
+use fleet_core::{keys, text::printable};
+use fleet_registry::{Error, copies::profiles};
+use fleet_tools::Member;
 use futures::future::join_all;
 use serde_json::{Value, json};
 
@@ -72,14 +70,13 @@ impl List {
     }
 
     /// Also says whether every name was found. As in kubectl, a wrong one does not hide the rest.
-    async fn items(&self, hub: &Hub<'_>, is_detailed: bool) -> Result<(Vec<Summary>, bool)> {
+    async fn items(&self, hub: &Hub<'_>, is_detailed: bool) -> Result<(Vec<Member>, bool)> {
         let local = async || {
-            let member = if is_detailed {
-                hub.as_member().await?
+            if is_detailed {
+                hub.as_member().await
             } else {
-                Member::local()
-            };
-            anyhow::Ok(Summary::from(member))
+                Ok(Member::local())
+            }
         };
         if self.filter.names.is_empty() {
             let selector = self.filter.selector.as_ref().map(Selector::as_str);
@@ -107,13 +104,11 @@ impl List {
         Ok((items.into_iter().flatten().collect(), is_whole))
     }
 
-    fn print(&self, items: &[Summary]) -> Result<()> {
+    fn print(&self, items: &[Member]) -> Result<()> {
         match &self.output {
             None => self.table(items, NARROW_COLUMNS),
             Some(Style::Wide) => self.table(items, COLUMNS.len()),
-            Some(Style::Name) => {
-                output::table(items.iter().map(|item| vec![item.member.name.clone()]))
-            }
+            Some(Style::Name) => output::table(items.iter().map(|item| vec![item.name.clone()])),
             Some(Style::Document(format)) => output::document(&Items { items }, *format),
             Some(Style::JsonPath(template)) => {
                 let list = json!({"items": Vec::from_iter(items.iter().map(without_nulls))});
@@ -127,16 +122,16 @@ impl List {
         }
     }
 
-    fn table(&self, items: &[Summary], columns: usize) -> Result<()> {
+    fn table(&self, items: &[Member], columns: usize) -> Result<()> {
         let keys = || self.label_columns.iter();
         let mut header = output::header(&COLUMNS[..columns]);
         header.extend(keys().map(|key| key.rsplit('/').next().unwrap_or(key).to_uppercase()));
         let rows = items.iter().map(|item| {
-            let labels = keys().map(|key| cell(item.member.labels.get(key)));
+            let labels = keys().map(|key| cell(item.labels.get(key)));
             row(item).into_iter().take(columns).chain(labels).collect()
         });
         output::table((!self.no_headers).then_some(header).into_iter().chain(rows))?;
-        for Summary { member, .. } in items {
+        for member in items {
             if let Some(problem) = &member.problem {
                 ui::warn(format_args!("{} is invalid: {problem}", member.name));
             }
@@ -146,15 +141,12 @@ impl List {
 }
 
 /// From the registry or, for a user who may not list that, from the ClusterProfiles.
-async fn members(hub: &Hub<'_>, selector: Option<&str>) -> Result<Vec<Summary>> {
-    let forbidden = match hub.summaries(selector).await {
+async fn members(hub: &Hub<'_>, selector: Option<&str>) -> Result<Vec<Member>> {
+    let forbidden = match hub.members(selector).await {
         Err(error) if error.has_code(403) => error,
         listed => return Ok(listed?),
     };
-    let published = hub
-        .deadline()
-        .run(profile::summaries(hub, selector))
-        .await?;
+    let published = hub.deadline().run(profiles::members(hub, selector)).await?;
     let published = published.ok_or(forbidden)?;
     ui::note(
         "you may not list the registry, so these are the clusters that are published as ClusterProfiles",
@@ -163,23 +155,23 @@ async fn members(hub: &Hub<'_>, selector: Option<&str>) -> Result<Vec<Summary>> 
 }
 
 /// As [`members`], for one name.
-async fn member(hub: &Hub<'_>, target: Target) -> Result<Summary> {
+async fn member(hub: &Hub<'_>, target: Target) -> Result<Member> {
     let name = target.name().to_owned();
     match target.cluster(hub).await {
         Err(error) if error.has_code(403) => {
-            let published = hub.deadline().run(profile::summaries(hub, None)).await?;
+            let published = hub.deadline().run(profiles::members(hub, None)).await?;
             let mut published = published.ok_or(error)?.into_iter();
             let namespace = "the ClusterProfiles".to_owned();
             Ok(published
-                .find(|item| item.member.name == name)
+                .find(|item| item.name == name)
                 .ok_or(Error::NoSuchCluster { namespace })?)
         }
-        found => Ok(Summary::from(&found?)),
+        found => Ok(Member::from(&found?)),
     }
 }
 
 /// Kubernetes' objects lack a field that is unset, and paths written for kubectl count on that.
-fn without_nulls(item: &Summary) -> Value {
+fn without_nulls(item: &Member) -> Value {
     let mut item = json!(item);
     if let Some(fields) = item.as_object_mut() {
         fields.retain(|_, value| !value.is_null());
@@ -187,7 +179,7 @@ fn without_nulls(item: &Summary) -> Value {
     item
 }
 
-fn sorted(items: Vec<Summary>, path: &Path) -> Result<Vec<Summary>> {
+fn sorted(items: Vec<Member>, path: &Path) -> Result<Vec<Member>> {
     let with_key = |item| {
         (
             path.find(&json!(&item)).first().map(|&key| key.clone()),
@@ -204,7 +196,7 @@ fn sorted(items: Vec<Summary>, path: &Path) -> Result<Vec<Summary>> {
     Ok(keyed.into_iter().map(|(_, item)| item).collect())
 }
 
-fn row(Summary { member, health, .. }: &Summary) -> Vec<String> {
+fn row(member: &Member) -> Vec<String> {
     vec![
         member.name.clone(),
         cell(member.alias.as_ref()),
@@ -220,6 +212,6 @@ fn row(Summary { member, health, .. }: &Summary) -> Vec<String> {
         cell(member.credential_expires),
         cell(member.created),
         cell(member.id.as_ref()),
-        cell(health.as_ref()),
+        cell(member.health.as_ref()),
     ]
 }

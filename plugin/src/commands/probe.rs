@@ -1,14 +1,13 @@
 use std::future::pending;
 
 use anyhow::{Result, ensure};
-use fleet_core::{
-    keys,
-    probe::{Failure, Proof, Reason, within},
-};
+use fleet_client::probe::{Failure, Proof, Reason, within};
+use fleet_core::keys;
 use fleet_registry::{
-    Cluster, edit,
+    edit,
     probe::{Measured, measure, probe},
 };
+use fleet_tools::Cluster;
 use serde::Serialize;
 
 use crate::{

@@ -2,9 +2,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fleet_registry::{
-    Cluster, Error,
+    Error,
     rotate::{Token, rotate},
 };
+use fleet_tools::Cluster;
 
 use crate::{
     exit::Misuse,

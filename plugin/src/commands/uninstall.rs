@@ -1,6 +1,6 @@
 use anyhow::Result;
 use fleet_core::keys::{self, SYSTEM_NAMESPACE};
-use fleet_registry::copies::profile;
+use fleet_registry::copies::profiles;
 use serde_json::json;
 
 use crate::{
@@ -58,7 +58,7 @@ impl Uninstall {
             apply::remove(&hub.client, again, dry_run).await?;
             // The controllers have lost their permissions, so no Pod that is still stopping undoes this.
             if !dry_run.is_on() {
-                profile::withdraw_verdicts(&hub).await?;
+                profiles::withdraw_verdicts(&hub).await?;
             }
             anyhow::Ok(())
         };

@@ -4,7 +4,6 @@ use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use fleet_core::{
-    client,
     kubeconfig::{self, ClusterEntry, Kubeconfig, Overrides, UserEntry},
     login::Access,
     text::shown_path,
@@ -111,7 +110,7 @@ impl ConnectionFlags {
         let kubeconfig = self.load()?;
         let mut flags = self.overrides();
         if kubeconfig.is_empty() && flags.cluster.server.is_none() {
-            flags = client::in_cluster_flags(flags).map_err(|_| {
+            flags = fleet_client::in_cluster_flags(flags).map_err(|_| {
                 anyhow!("no kubeconfig names a hub; set KUBECONFIG or pass --kubeconfig")
             })?;
         }
@@ -128,16 +127,16 @@ impl ConnectionFlags {
         }
     }
 
-    pub fn hub_options(&self) -> client::Options {
-        client::Options {
+    pub fn hub_options(&self) -> fleet_client::Options {
+        fleet_client::Options {
             request_timeout: self.request_timeout.filter(|limit| !limit.is_zero()),
             ..self.member_options()
         }
     }
 
-    pub fn member_options(&self) -> client::Options {
-        let trace: client::Listener = Arc::new(|line| ui::note(line));
-        client::Options {
+    pub fn member_options(&self) -> fleet_client::Options {
+        let trace: fleet_client::Listener = Arc::new(|line| ui::note(line));
+        fleet_client::Options {
             kuberc: self
                 .kuberc
                 .as_ref()
@@ -145,7 +144,7 @@ impl ConnectionFlags {
                 .map(PathBuf::from),
             on_warning: Some(Arc::new(ui::server_warning)),
             on_request: (self.verbosity >= Some(TRACE_LEVEL)).then_some(trace),
-            ..client::Options::default()
+            ..fleet_client::Options::default()
         }
     }
 

@@ -1,9 +1,9 @@
 //! The flags of the default engine.
 
 use anyhow::{Context, Result, ensure};
-use fleet_core::{login::Unstorable, name::is_dns_label, text::first_few};
+use fleet_core::{login::Unstorable, minted::Minted, name::is_dns_label, text::first_few};
 use fleet_registry::{
-    Minted, Registry,
+    Registry,
     join::{Candidate, DEFAULT_ROLE, JoinOptions, Mint, RouteOverrides, Verify},
 };
 

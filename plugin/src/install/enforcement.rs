@@ -1,11 +1,11 @@
 //! Finding out whether the webhook enforces, by trying a write that it must refuse.
 
 use anyhow::Result;
+use fleet_client::explain;
 use fleet_core::{
     keys::{self, annotation, label},
     labels::Labels,
     rules::{self, Refusal},
-    text::explain,
 };
 use fleet_registry::{DryRun, Registry, api::may};
 use jiff::Timestamp;
@@ -54,7 +54,7 @@ pub async fn try_trial_write(hub: &Registry, trial: &str) -> Result<Enforcement>
 /// no time.
 pub async fn try_forbidden_write_for(hub: &Registry, entry: Entry<'_>) -> Result<Enforcement> {
     let labels = match entry.kind {
-        Kind::Guard => json!({label::ARGOCD_SECRET_TYPE: "cluster"}),
+        Kind::Guard => json!({(fleet_tools::argocd::secret::TYPE_LABEL.0): "cluster"}),
         _ => json!({label::COPY_OF: keys::LOCAL}),
     };
     let annotations = Labels::from([(annotation::FORCE_DETACH_UNTIL.into(), "never".into())]);

@@ -7,7 +7,7 @@
 use std::{cell::Cell, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use fleet_core::client::has_code;
+use fleet_client::has_code;
 use fleet_registry::{
     DryRun, Registry,
     deadline::{Deadline, Wait},

@@ -6,11 +6,8 @@ pub mod roles;
 use std::{collections::BTreeSet, fmt};
 
 use anyhow::Result;
-use fleet_core::{
-    integrations::{CopyKind, Integrations},
-    keys::label,
-    template::Template,
-};
+use fleet_core::{keys::label, template::Template};
+use fleet_tools::{Tool, integrations::Integrations};
 use serde_json::{Value, json};
 
 use super::{manifests::CONTROLLERS, rights};
@@ -41,7 +38,7 @@ pub struct Entry<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Guard,
-    Publish(CopyKind),
+    Publish(Tool),
     AutoJoin,
 }
 
@@ -58,8 +55,8 @@ impl<'a> Entry<'a> {
     pub fn hooks(self) -> &'static [&'static str] {
         match self.kind {
             Kind::Guard => &HOOKS,
-            Kind::Publish(CopyKind::ArgoCd | CopyKind::Flux) => &[COPIES_HOOK],
-            Kind::Publish(CopyKind::ClusterProfile) | Kind::AutoJoin => &[],
+            Kind::Publish(tool) if tool.format().is_some() => &[COPIES_HOOK],
+            Kind::Publish(_) | Kind::AutoJoin => &[],
         }
     }
 

@@ -4,12 +4,13 @@
 //! pins the Application: KubeVela then ignores edits of its spec until the version changes again.
 
 use anyhow::{Context, Result, ensure};
-use fleet_core::{client::has_code, labels::Labels};
+use fleet_client::has_code;
+use fleet_core::labels::Labels;
 use fleet_registry::{DryRun, api::optional};
+use fleet_tools::kubevela::Application;
 use kube::{Api, ResourceExt, api::Patch};
 use serde_json::json;
 
-use super::application::Application;
 use crate::{
     hub::Hub,
     ui::{self, output},

@@ -5,9 +5,8 @@
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use fleet_core::{
-    Endpoint, Server, Trust, client::found, connection::CaBundle, kubeconfig::Export, yaml,
-};
+use fleet_client::found;
+use fleet_core::{Endpoint, Server, Trust, connection::CaBundle, kubeconfig::Export, yaml};
 use fleet_registry::DryRun;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;

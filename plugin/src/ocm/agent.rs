@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use fleet_client::found;
 use fleet_core::{
-    client::found,
     keys::{self, data, label},
     secret::SecretView,
     template::Template,

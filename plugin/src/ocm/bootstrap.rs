@@ -4,9 +4,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use fleet_client::found;
 use fleet_core::{
     Credential, Server,
-    client::found,
     credential::Token,
     keys::{self, label},
     kubeconfig::Export,

@@ -4,7 +4,6 @@
 //! for whatever user and groups the subject names. Only the requester is the API server's word.
 
 use anyhow::Context;
-use fleet_core::keys::label;
 use k8s_openapi::api::certificates::v1::{
     CertificateSigningRequest, CertificateSigningRequestSpec,
 };
@@ -77,7 +76,7 @@ impl Expected<'_> {
         let (labels, spec) = (csr.labels(), &csr.spec);
         let cluster = labels.get(CLUSTER_NAME_LABEL).map(String::as_str);
         require(
-            cluster == Some(self.cluster) && !labels.contains_key(label::OCM_ADDON),
+            cluster == Some(self.cluster) && !labels.contains_key(fleet_tools::ocm::ADDON_LABEL),
             Mismatch::Labels,
         )?;
         require(self.requester.made(spec), Mismatch::Requester)?;
@@ -231,7 +230,7 @@ mod tests {
     #[test]
     fn each_field_of_the_object_is_checked() {
         let other_token = json!({"authentication.kubernetes.io/credential-id": ["JTI=8"]});
-        let addon = json!({CLUSTER_NAME_LABEL: "east", label::OCM_ADDON: ""});
+        let addon = json!({CLUSTER_NAME_LABEL: "east", fleet_tools::ocm::ADDON_LABEL: ""});
         for (field, value, mismatch) in [
             (
                 "/metadata/labels",

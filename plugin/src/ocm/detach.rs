@@ -4,8 +4,10 @@
 mod hub_side;
 
 use anyhow::{Context, Result, bail, ensure};
-use fleet_core::{client, foreign::ManagedCluster, login::Access, probe};
-use fleet_registry::{Cluster, DryRun, guard};
+use fleet_client::probe;
+use fleet_core::login::Access;
+use fleet_registry::{DryRun, guard};
+use fleet_tools::{Cluster, ocm::ManagedCluster};
 use kube::Client;
 
 use super::{agent::Agent, bootstrap, flags::Release, installed::Installed, steps::Steps};
@@ -110,8 +112,11 @@ impl OcmDetach<'_> {
         };
         let (steps, checks) = (self.steps(name), self.hub.deadline());
         // A ManagedCluster that this user may not see is not one that has gone.
-        let on_hub = checks
-            .run(async { anyhow::Ok(client::found(self.hub.managed_clusters().get(name).await)?) });
+        let on_hub = checks.run(async {
+            anyhow::Ok(fleet_client::found(
+                self.hub.managed_clusters().get(name).await,
+            )?)
+        });
         if !matches!(on_hub.await, Ok(None)) {
             return Ok(Leftover::None);
         }
@@ -170,8 +175,7 @@ impl OcmDetach<'_> {
     }
 
     async fn reach(self, admin: &Access) -> Result<Reached> {
-        let client = client::connect(admin, &self.hub.options.member_client).await?;
-        let client = client::untrusted(&client, None);
+        let client = fleet_client::connect_member(admin, &self.hub.options.member_client).await?;
         let id = probe::prove(&client).await?.id;
         let installed = Installed::on(&client).await?;
         Ok(Reached {

@@ -1,6 +1,7 @@
 //! Amazon EKS signs no client certificates, so an agent's CSR is approved there and never issued.
 
-use fleet_core::{Endpoint, probe};
+use fleet_client::probe;
+use fleet_core::Endpoint;
 use kube::Client;
 
 pub const SIGNS_NOTHING: &str = "Amazon EKS signs no client certificates, and the agent needs one; leave out --engine ocm, or join with clusteradm and OCM's awsirsa driver";

@@ -1,7 +1,8 @@
 //! What a member already has of OCM, and for whom.
 
 use anyhow::{Context, Result};
-use fleet_core::{Endpoint, Server, Trust, client::found, secret::SecretView};
+use fleet_client::found;
+use fleet_core::{Endpoint, Server, Trust, secret::SecretView};
 use k8s_openapi::api::{core::v1::Secret, rbac::v1::ClusterRole};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use serde_json::{Value, json};

@@ -3,11 +3,11 @@
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
-use fleet_core::{
-    Server,
-    client::{self, found},
+use fleet_client::{
+    found,
     probe::{self, Proof},
 };
+use fleet_core::Server;
 use fleet_registry::{
     DryRun,
     deadline::Wait,
@@ -134,8 +134,8 @@ impl<'a> OcmEngine<'a> {
     async fn sign_in(&self, candidate: &Candidate) -> Result<(Client, Proof)> {
         let attempt = async {
             let member =
-                client::connect(&candidate.access, &self.hub.options.member_client).await?;
-            let member = client::untrusted(&member, None);
+                fleet_client::connect_member(&candidate.access, &self.hub.options.member_client)
+                    .await?;
             let proof = probe::prove(&member).await?;
             anyhow::Ok((member, proof))
         };

@@ -1,8 +1,8 @@
 //! The Klusterlet, from which OCM's operator makes a member's agent.
 
 use anyhow::{Context, Result};
+use fleet_client::found;
 use fleet_core::{
-    client::found,
     foreign::{ConditionsStatus, Guarded},
     foreign_resource,
 };

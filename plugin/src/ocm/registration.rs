@@ -2,11 +2,13 @@
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use fleet_client::{found, probe::Proof};
 use fleet_core::{
-    Trust, client::found, foreign::ManagedCluster, keys::annotation, labels::Labels,
-    name::is_dns_label, probe::Proof, rules, secret::SecretView, version::Version,
+    Trust, keys::annotation, labels::Labels, name::is_dns_label, rules, secret::SecretView,
+    version::Version,
 };
 use fleet_registry::{DryRun, api::optional, deadline::Wait, join::Candidate};
+use fleet_tools::ocm::ManagedCluster;
 use k8s_openapi::api::{certificates::v1::CertificateSigningRequest, core::v1::Namespace};
 use kube::{Api, Resource, ResourceExt, api::Patch};
 use serde_json::{Value, json};

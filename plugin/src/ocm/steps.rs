@@ -4,7 +4,6 @@
 use std::{fmt::Display, time::Duration};
 
 use anyhow::{Context, Result};
-use fleet_core::client;
 use fleet_registry::deadline::{Deadline, Wait};
 use indicatif::{ProgressBar, ProgressFinish};
 
@@ -84,7 +83,7 @@ impl Steps<'_> {
 fn is_transient(error: &anyhow::Error) -> bool {
     let mut requests = error.chain().filter_map(|cause| cause.downcast_ref());
     requests.any(|error| {
-        client::status(error).is_none_or(|status| matches!(status.code, 409 | 429 | 500..))
+        fleet_client::status(error).is_none_or(|status| matches!(status.code, 409 | 429 | 500..))
     })
 }
 

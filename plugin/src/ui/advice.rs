@@ -1,6 +1,6 @@
 //! Errors in words, with the flag or command that helps.
 
-use fleet_core::text::explain;
+use fleet_client::explain;
 use fleet_registry::{Error, deadline::OutOfTime};
 
 /// An error with its causes. Never format one with `{:#}`: kube's text is a debug dump.

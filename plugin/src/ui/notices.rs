@@ -1,6 +1,7 @@
 //! What the registry has to say during an operation, in words.
 
-use fleet_registry::{Minted, Notice, Progress, Sharer, TokenSource};
+use fleet_core::minted::Minted;
+use fleet_registry::{Notice, Progress, Sharer, TokenSource};
 
 use super::{
     advice::describe_cause,

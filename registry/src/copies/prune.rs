@@ -1,10 +1,21 @@
 //! Deleting the copies of a `publish` entry that has been removed.
 
+use fleet_client::found;
 use fleet_core::{
-    client::found,
-    integrations::{CopyKind, Publish},
     keys::{annotation::COPY_LIMITS, label},
     rules,
+};
+use fleet_tools::{
+    Tool,
+    argocd::{
+        Limits,
+        origin::{is_imported, is_made_from},
+    },
+    copies::{
+        CopyRecords,
+        marks::{cluster_of, other_registry},
+    },
+    integrations::Publish,
     usage::Use,
 };
 use k8s_openapi::api::core::v1::Secret;
@@ -13,15 +24,7 @@ use kube::{
     api::{ListParams, Preconditions},
 };
 
-use super::{
-    limits::Limits,
-    marks::{cluster_of, other_registry},
-    origin::{is_imported, is_made_from},
-    profile,
-    record::CopyRecords,
-    render::Format,
-    strays::Users,
-};
+use super::{profiles, strays::Users};
 use crate::{
     api::if_unchanged,
     dry_run::DryRun,
@@ -44,9 +47,9 @@ pub async fn prune(
     entry: &Publish,
     dry_run: DryRun,
 ) -> Result<Vec<(String, Pruned)>> {
-    let Some(format) = Format::of(entry.kind) else {
+    if entry.kind.format().is_none() {
         return prune_profiles(registry, entry, dry_run).await;
-    };
+    }
     let secrets = Api::<Secret>::namespaced(registry.client.clone(), &entry.namespace);
     let copies = secrets
         .list(&ListParams::default().labels(label::COPY_OF))
@@ -54,7 +57,7 @@ pub async fn prune(
     let users = Users::of(registry, entry.kind, &entry.namespace).await;
     let mut outcomes = Vec::new();
     for copy in copies {
-        let is_ours = Format::of_copy(&copy) == Some(format)
+        let is_ours = Tool::of_copy(&copy) == Some(entry.kind)
             && other_registry(&copy, registry.namespace()).is_none();
         let Some(cluster) = cluster_of(&copy).filter(|_| is_ours) else {
             continue;
@@ -88,7 +91,7 @@ pub async fn prune(
 }
 
 /// Records on the cluster of `copy` its limits, and whether it exists.
-async fn record(registry: &Registry, kind: CopyKind, copy: &Secret, exists: bool) -> Result<()> {
+async fn record(registry: &Registry, kind: Tool, copy: &Secret, exists: bool) -> Result<()> {
     let cluster = match registry.cluster(cluster_of(copy).unwrap_or_default()).await {
         Ok(cluster) if is_made_from(copy, &cluster) => cluster,
         Ok(_) | Err(Error::NoSuchCluster { .. }) => return Ok(()),
@@ -116,7 +119,7 @@ async fn prune_profiles(
     dry_run: DryRun,
 ) -> Result<Vec<(String, Pruned)>> {
     let mut outcomes = Vec::new();
-    if let Some((api, profiles)) = profile::list(registry, entry, &ListParams::default()).await? {
+    if let Some((api, profiles)) = profiles::list(registry, entry, &ListParams::default()).await? {
         for name in profiles.iter().map(ResourceExt::name_any) {
             found(dry_run.send(api.delete(&name, &dry_run.delete())).await)?;
             outcomes.push((name, Pruned::Deleted));

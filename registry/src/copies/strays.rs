@@ -1,46 +1,54 @@
 //! Strays: the copies that no `publish` entry keeps in step, because theirs has been removed.
 //!
 //! A stray may still be in use, and no hook guards it. The rights in its namespace went with the
-//! entry, so the controllers know of it only from the cluster's [record](super::record).
+//! entry, so the controllers know of it only from the cluster's [record](fleet_tools::copies).
 
 use fleet_core::{
-    integrations::{CopyKind, Integrations, Publish},
     keys::{annotation::COPY_LIMITS, label},
     name::is_dns_label,
-    rules::{self, Detach},
-    usage::{Source, Usage, UsageUnknown, Use, argocd::ApplicationSet, scan_sources},
+    rules::{self, Disruption},
+};
+use fleet_tools::{
+    Cluster, Tool,
+    argocd::{
+        ApplicationSet,
+        origin::{belongs_to, is_imported, is_made_from, was_imported_as},
+    },
+    copies::{
+        CopyRecords, Format,
+        marks::{cluster_of, other_registry},
+    },
+    integrations::{Integrations, Publish},
+    usage::{Source, Usage, UsageUnknown, Use},
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use serde_json::json;
 
-use super::{
-    marks::{cluster_of, other_registry},
-    origin::{belongs_to, is_imported, is_made_from, was_imported_as},
-    record::CopyRecords,
-    render::Format,
-};
 use crate::{
     api::optional,
-    cluster::Cluster,
     dry_run::DryRun,
     error::{Context, Error, Result},
     registry::Registry,
     settings::Settings,
+    usage::{application_sets, scan_sources},
 };
 
 /// The entries for Secrets. They count only for the registry that the policy names.
-pub(super) fn entries<'a>(settings: &'a Settings, registry: &str) -> Vec<(Format, &'a Publish)> {
+pub(super) fn entries<'a>(
+    settings: &'a Settings,
+    registry: &str,
+) -> Vec<(&'static dyn Format, &'a Publish)> {
     let entries = settings.integrations.publish.iter();
     let entries = entries.filter(|_| settings.policy.namespace() == registry);
-    let entries = entries.filter_map(|entry| Some((Format::of(entry.kind)?, entry)));
+    let entries = entries.filter_map(|entry| Some((entry.kind.format()?, entry)));
     entries.collect()
 }
 
 /// The copies outside the namespaces of `entries`. `None` unless the user may list every Secret.
 pub(super) async fn outside(
     hub: &Client,
-    entries: &[(Format, &Publish)],
+    entries: &[(&'static dyn Format, &Publish)],
 ) -> kube::Result<Option<Vec<Secret>>> {
     let not_in = |(_, entry): &(_, &Publish)| format!("metadata.namespace!={}", entry.namespace);
     let mut which = ListParams::default().labels(label::COPY_OF);
@@ -60,9 +68,9 @@ pub(crate) async fn list(registry: &Registry) -> Result<Vec<Secret>> {
 }
 
 /// The kind and namespace of each stray that `cluster` has on record.
-pub fn recorded(registry: &Registry, cluster: &Cluster) -> Result<Vec<(CopyKind, String)>> {
+pub fn recorded(registry: &Registry, cluster: &Cluster) -> Result<Vec<(Tool, String)>> {
     let entries = entries(&registry.settings, registry.namespace());
-    let is_stray = |&(kind, namespace): &(CopyKind, &str)| {
+    let is_stray = |&(kind, namespace): &(Tool, &str)| {
         let mut entries = entries.iter().map(|(_, entry)| entry);
         // The namespace goes into a URL.
         is_dns_label(namespace) && !entries.any(|it| it.kind == kind && it.namespace == namespace)
@@ -80,7 +88,7 @@ fn records_of(cluster: &Cluster) -> Result<CopyRecords> {
 pub async fn find(
     registry: &Registry,
     cluster: &Cluster,
-    kind: CopyKind,
+    kind: Tool,
     namespace: &str,
 ) -> Result<Vec<Secret>> {
     let secrets = Api::<Secret>::namespaced(registry.client.clone(), namespace);
@@ -92,7 +100,7 @@ pub async fn find(
         kind,
         namespace: namespace.to_owned(),
     })?;
-    copies.retain(|copy| Format::of_copy(copy) == Format::of(kind) && is_of(copy, cluster));
+    copies.retain(|copy| Tool::of_copy(copy) == Some(kind) && is_of(copy, cluster));
     Ok(copies)
 }
 
@@ -145,17 +153,14 @@ pub(crate) async fn require_unused(
     strays.sort_by_key(|copy| (copy.namespace(), copy.name_any()));
     strays.dedup_by_key(|copy| copy.uid());
     for copy in strays {
-        let (Some(format), Some(name)) = (Format::of_copy(&copy), cluster_of(&copy)) else {
+        let (Some(tool), Some(name)) = (Tool::of_copy(&copy), cluster_of(&copy)) else {
             continue;
         };
-        let users = Users::of(
-            registry,
-            format.kind(),
-            &copy.namespace().unwrap_or_default(),
-        )
-        .await;
+        let users = Users::of(registry, tool, &copy.namespace().unwrap_or_default()).await;
         match users.and_then(|users| users.on(name)) {
-            Ok(uses) => rules::require_unused(cluster.name(), Detach::Delete, &uses)?,
+            Ok(uses) => {
+                fleet_tools::rules::require_unused(cluster.name(), Disruption::Delete, &uses)?
+            }
             Err(unknown) if revokes => Err(rules::usage_unknown(cluster.name(), &unknown))?,
             Err(_) => {}
         }
@@ -172,7 +177,7 @@ pub(super) struct Users {
 impl Users {
     pub async fn of(
         registry: &Registry,
-        kind: CopyKind,
+        kind: Tool,
         namespace: &str,
     ) -> Result<Self, UsageUnknown> {
         let mut former = Integrations::default();
@@ -182,14 +187,14 @@ impl Users {
         let sources = Source::of_integrations(&former, registry.namespace());
         let usage = scan_sources(&registry.client, sources).await?;
         let sets = match kind {
-            CopyKind::ArgoCd => ApplicationSet::list(&registry.client).await?,
-            CopyKind::Flux | CopyKind::ClusterProfile => Vec::new(),
+            Tool::ArgoCd => application_sets(&registry.client).await?,
+            _ => Vec::new(),
         };
         Ok(Self { usage, sets })
     }
 
     /// The users of the copy that is labelled as that of `cluster`.
     pub fn on(&self, cluster: &str) -> Result<Vec<Use>, UsageUnknown> {
-        rules::all_users(cluster, &self.usage, &self.sets)
+        fleet_tools::rules::all_users(cluster, &self.usage, &self.sets)
     }
 }

@@ -1,11 +1,16 @@
 //! Making one of Argo CD's Secrets the copy of a cluster: the writes of an import after its join.
 
+use fleet_client::found;
 use fleet_core::{
     Connection,
-    client::found,
-    integrations::Publish,
     keys::{annotation, label},
     text::printable,
+};
+use fleet_tools::{
+    Cluster,
+    argocd::{ArgoCopy, Limits, origin::Origin},
+    copies::{CopyRecords, Format, Rendering, cluster_of, marks},
+    integrations::Publish,
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
@@ -14,8 +19,6 @@ use serde_json::json;
 use super::error::ImportError;
 use crate::{
     api::if_unchanged,
-    cluster::Cluster,
-    copies::{CopyRecords, Format, Limits, Rendering, cluster_of, marks, origin::Origin},
     dry_run::DryRun,
     error::{Context, Error},
     pending_rename,
@@ -47,12 +50,12 @@ impl Adopter<'_> {
         {
             return Err(ImportError::NotSelected(selector.to_string()));
         }
-        let connection: Connection = Format::ArgoCd.express(cluster)?;
+        let connection: Connection = ArgoCopy.express(cluster)?;
         let mut marked = secret.clone();
         let annotations = marked.annotations_mut();
         annotations.insert(marks::ADOPTED_AT.into(), marks::digest(&connection));
         let rendering = Rendering {
-            format: Format::ArgoCd,
+            format: &ArgoCopy,
             entry: &self.entry,
             registry: self.registry.namespace(),
             cluster,

@@ -1,11 +1,11 @@
 //! Argo CD's clusters, and the names that each goes by.
 
 use fleet_core::{ClusterName, labels::Labels, secret::SecretView};
+use fleet_tools::{argocd::secret, copies::cluster_of};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt, api::ListParams};
 
 use crate::{
-    copies::{argocd, cluster_of},
     error::{Context, Error},
     registry::Registry,
 };
@@ -17,8 +17,7 @@ pub struct ArgoSecret(pub(super) Secret);
 impl ArgoSecret {
     /// All of those in `namespace`, by name.
     pub async fn list(registry: &Registry, namespace: &str) -> Result<Vec<Self>, Error> {
-        let (key, value) = argocd::TYPE_LABEL;
-        let which = ListParams::default().labels(&format!("{key}={value}"));
+        let which = ListParams::default().labels(secret::SELECTOR);
         let secrets = Api::<Secret>::namespaced(registry.client.clone(), namespace);
         let list = async { Ok::<_, Error>(secrets.list(&which).await?) };
         let listed = registry.deadline().run(list).await;
@@ -30,7 +29,7 @@ impl ArgoSecret {
 
     /// Argo CD's name for it, or else its Secret's.
     pub fn name(&self) -> &str {
-        argocd::text(&self.0, argocd::NAME).unwrap_or(SecretView::from(&self.0).name)
+        secret::text(&self.0, secret::NAME).unwrap_or(SecretView::from(&self.0).name)
     }
 
     pub fn labels(&self) -> &Labels {

@@ -1,11 +1,8 @@
 //! Why one of Argo CD's clusters was not imported.
 
-use fleet_core::integrations::BrokenIntegrations;
+use fleet_tools::{argocd::Unreadable, copies::Obstacle, integrations::BrokenIntegrations};
 
-use crate::{
-    copies::{Obstacle, Unreadable},
-    error::Error,
-};
+use crate::error::Error;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ImportError {

@@ -1,8 +1,8 @@
 //! The order of a join, and whether a member may have its name.
 
 use fleet_core::{
-    Connection, Credential, keys::annotation, labels::Labels, login::Unstorable, rules,
-    secret::SecretView,
+    Connection, Credential, keys::annotation, labels::Labels, login::Unstorable, minted::Minted,
+    rules, secret::SecretView,
 };
 use k8s_openapi::api::core::v1::Secret;
 
@@ -22,7 +22,6 @@ use crate::{
     error::{Error, Result},
     health,
     identity::Identity,
-    minted::Minted,
     pending_rename,
     progress::Notice,
     registry::Registry,

@@ -3,11 +3,8 @@
 
 use std::time::Duration;
 
-use fleet_core::{
-    Connection, Credential, Server,
-    credential::Token,
-    probe::{self, Failure, Proof, Reason},
-};
+use fleet_client::probe::{self, Failure, Proof, Reason};
+use fleet_core::{Connection, Credential, Server, credential::Token};
 
 use super::{record::Record, register::Registration, request::Verify};
 use crate::{

@@ -1,10 +1,7 @@
 //! Signing in to a member from here, to prove that it lets us in.
 
-use fleet_core::{
-    Connection, Credential, Server,
-    login::Access,
-    probe::{self, Failure, Proof, Reason},
-};
+use fleet_client::probe::{self, Failure, Proof, Reason};
+use fleet_core::{Connection, Credential, Server, login::Access};
 use kube::Client;
 
 use super::request::{Candidate, Verify};

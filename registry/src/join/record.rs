@@ -4,6 +4,7 @@ use fleet_core::{
     Connection,
     keys::{self, annotation},
     labels::Labels,
+    minted::Minted,
     rules,
     secret::{self, SecretView},
     version::Version,
@@ -14,9 +15,8 @@ use kube::ResourceExt;
 
 use super::request::{Candidate, Change, Joined};
 use crate::{
-    api::Revision, deadline::Deadline, dry_run::DryRun, error::Result, guard, minted::Minted,
-    pending_rename, progress::Notice, registry::Registry, reservation::Reservation,
-    token::AccountNames,
+    api::Revision, deadline::Deadline, dry_run::DryRun, error::Result, guard, pending_rename,
+    progress::Notice, registry::Registry, reservation::Reservation, token::AccountNames,
 };
 
 pub struct Record {

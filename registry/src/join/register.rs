@@ -1,9 +1,10 @@
 //! Filling in the record of a member that has let us in and has its name.
 
+use fleet_client::probe::{self, Reason};
 use fleet_core::{
     Connection, Credential,
     keys::annotation,
-    probe::{self, Reason},
+    minted::{DEFAULT_NAMESPACE, Minted},
     secret::{Contents, SecretView},
 };
 use jiff::{SignedDuration, Timestamp};
@@ -22,7 +23,6 @@ use crate::{
     deadline::Deadline,
     dry_run::DryRun,
     error::{Error, Result},
-    minted::{DEFAULT_NAMESPACE, Minted},
     namespace,
     progress::Notice,
     registry::Registry,

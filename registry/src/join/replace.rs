@@ -1,13 +1,13 @@
 //! Putting a rebuilt member under its old name, in one conditional write.
 
+use fleet_client::probe::{self, Reason};
 use fleet_core::{
     keys::{annotation, data},
-    probe::{self, Reason},
-    rules::ClusterEdit,
+    minted::Minted,
     secret::SecretView,
     text::first_few,
-    usage::UsageUnknown,
 };
+use fleet_tools::{rules::ClusterEdit, usage::UsageUnknown};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::ResourceExt;
 
@@ -21,9 +21,7 @@ use crate::{
     dry_run::DryRun,
     edit::{self, Changes},
     error::{Error, Result},
-    guard,
-    minted::Minted,
-    pending_rename,
+    guard, pending_rename,
     probe::Measured,
     progress::Notice,
     registry::Registry,

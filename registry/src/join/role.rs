@@ -1,12 +1,11 @@
 //! The role of a token that a join mints. A successor gets its predecessor's, and never a guess.
 
-use fleet_core::{keys::annotation, secret::Contents};
+use fleet_core::{keys::annotation, minted::Minted, secret::Contents};
 use kube::Client;
 
 use super::{record::Record, register::Registration};
 use crate::{
     error::{Error, Result},
-    minted::Minted,
     session::Session,
     token::Account,
 };

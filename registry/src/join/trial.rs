@@ -4,17 +4,13 @@
 //! without labels, so that no Application names it. The real name is never given a credential that
 //! was not proved, an old one stays where it is, and the in-use rule cannot prevent rolling back.
 
-use fleet_core::{
-    ClusterName, Connection,
-    keys::annotation,
-    probe::{self, Proof},
-    secret,
-};
+use fleet_client::probe::{self, Proof};
+use fleet_core::{ClusterName, Connection, keys::annotation, secret};
+use fleet_tools::Cluster;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 
 use crate::{
-    cluster::Cluster,
     deadline::{Deadline, Wait},
     dry_run::DryRun,
     error::{Context, Error, Result},

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use fleet_core::client::protobuf::{MEDIA_TYPE, decode};
+use fleet_client::protobuf::{MEDIA_TYPE, decode};
 use http::{StatusCode, header::ACCEPT};
 use http_body_util::BodyExt;
 use jiff::Timestamp;

@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use fleet_core::keys::{self, annotation, data};
+use fleet_core::minted::Minted;
 use fleet_core::secret::SecretView;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-
-use crate::minted::Minted;
 
 /// Each is set by a tool that would put its own token back.
 const OWNERS_MARKS: [(&str, &str); 3] = [

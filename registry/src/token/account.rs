@@ -4,11 +4,12 @@
 //! made a dependent of its binding, which *retires* it for good, and then the binding is deleted.
 //! The garbage collector does the rest, or whoever next needs an account of that name.
 
+use fleet_client::{found, has_code};
 use fleet_core::{
     Credential,
-    client::{found, has_code},
     credential::Token,
     keys::{self, annotation},
+    minted::AccountRef,
 };
 use k8s_openapi::{
     api::{
@@ -30,7 +31,6 @@ use crate::{
     api::{if_unchanged, is_refusal, optional},
     dry_run::DryRun,
     error::{Context, Error, Result},
-    minted::AccountRef,
 };
 
 const FOR_REAL: DryRun = DryRun::None;

@@ -6,15 +6,15 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use fleet_core::client::found;
+use fleet_client::found;
+use fleet_core::minted::Minted;
+use fleet_tools::{Cluster, copies::Clusters};
 
 use super::record::{ACCOUNT_UID, TokenRecord};
 use crate::{
-    cluster::Cluster,
-    copies::{Clusters, Holder, Lag, State, Survey, strays},
+    copies::{CopySnapshot, Holder, Lag, State, strays},
     deadline::{Deadline, OutOfTime, Wait},
     error::{Context, Error, Result},
-    minted::Minted,
     registry::Registry,
 };
 
@@ -102,7 +102,7 @@ fn is(token: &TokenRecord, held: &Minted) -> bool {
 }
 
 /// The copies that hold `token`.
-pub fn holders<'a>(survey: &'a Survey, token: &TokenRecord) -> &'a [Holder] {
+pub fn holders<'a>(survey: &'a CopySnapshot, token: &TokenRecord) -> &'a [Holder] {
     let account = token.annotation(ACCOUNT_UID).unwrap_or_default();
     survey.holders_of(account, token.name())
 }

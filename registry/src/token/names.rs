@@ -1,16 +1,17 @@
 //! Which accounts are this registry's own.
 
 use aws_lc_rs::digest::{SHA256, digest};
-use fleet_core::{Trust, keys::annotation, secret::SecretView};
+use fleet_core::{
+    Trust,
+    keys::annotation,
+    minted::{AccountRef, DEFAULT_NAMESPACE, Minted, NAME_PREFIX},
+    secret::SecretView,
+};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
-use crate::{
-    error::Result,
-    minted::{AccountRef, DEFAULT_NAMESPACE, Minted, NAME_PREFIX},
-    registry::Registry,
-};
+use crate::{error::Result, registry::Registry};
 
 /// An account is named after the hub's id or, by a user who may not read that, after its address.
 ///

@@ -1,11 +1,13 @@
 //! Finishing a replacement later, without a new token.
 
+use fleet_core::minted::Minted;
+
 use super::{
     account::Account,
     record::{self, TokenRecord},
     revoke::revoke_earlier,
 };
-use crate::{error::Result, minted::Minted, registry::Registry, session::Session};
+use crate::{error::Result, registry::Registry, session::Session};
 
 /// A token that is still valid, though its cluster holds its successor.
 pub struct Predecessor<'a> {

@@ -1,12 +1,15 @@
 //! Giving a cluster a new token, for a join and a rotation alike: mint and prove it, let the
 //! caller store it, and then revoke either the earlier ones or the new.
 
+use fleet_client::{
+    found,
+    probe::{self, Reason},
+};
 use fleet_core::{
     Credential,
-    client::found,
     credential::Token,
     keys::data,
-    probe::{self, Reason},
+    minted::{AccountRef, Minted},
     secret::SecretView,
 };
 use kube::api::DeleteParams;
@@ -23,7 +26,6 @@ use crate::{
     deadline::{Deadline, Wait},
     dry_run::DryRun,
     error::{Context, Error, Result},
-    minted::{AccountRef, Minted},
     progress::Notice,
     registry::Registry,
     reservation::Purpose,

@@ -5,7 +5,8 @@
 
 use std::time::Duration;
 
-use fleet_core::{client::has_code, probe};
+use fleet_client::{has_code, probe};
+use fleet_core::minted::Minted;
 use kube::Client;
 use serde_json::json;
 
@@ -17,7 +18,6 @@ use crate::{
     api::{Revision, optional},
     deadline::Deadline,
     error::{Error, Result},
-    minted::Minted,
     registry::Registry,
 };
 

@@ -5,7 +5,8 @@
 
 use std::collections::BTreeSet;
 
-use fleet_core::client::found;
+use fleet_client::found;
+use fleet_core::minted::{AccountRef, Minted};
 
 use super::{
     account::{Account, accounts_on},
@@ -15,7 +16,6 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    minted::{AccountRef, Minted},
     progress::Sharer,
     registry::Registry,
     session::Session,

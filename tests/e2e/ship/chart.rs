@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use fleet_core::integrations::Integrations;
 use fleet_tests::fixtures::REGISTRY;
 use fleet_tests::objects::{items, text};
 use fleet_tests::pod::{IMAGE, SYSTEM_NAMESPACE};
 use fleet_tests::{Cmd, scratch};
+use fleet_tools::integrations::Integrations;
 use serde_json::{Value, json};
 
 use crate::helm::{chart, find, helm, options, rendered, with_chart};

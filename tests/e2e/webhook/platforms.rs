@@ -3,6 +3,7 @@
 use anyhow::Result;
 use fleet_tests::fixtures::{REGISTRY, application};
 use fleet_tests::{Kubeconfig, kinds};
+use fleet_tools::usage::Lookup;
 use serde_json::json;
 
 use crate::hubs::{Fleet, Hub, denied, fleet};
@@ -11,7 +12,7 @@ use crate::sources::{packed_tracker, scan};
 /// As the plugin counts them without a webhook.
 async fn scanned_users(hub: &Kubeconfig, name: &str) -> Result<usize> {
     let usage = scan(&hub.client()?).await?;
-    Ok(usage.users_of(name).len())
+    Ok(usage.uses_of(name)?.len())
 }
 
 #[tokio::test]

@@ -4,10 +4,12 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 use fleet_core::Policy;
-use fleet_core::usage::{Source, Usage, UsageUnknown, scan_sources};
+use fleet_registry::usage::scan_sources;
 use fleet_tests::fixtures::application;
 use fleet_tests::proxy::Action;
 use fleet_tests::{Kind, Kubeconfig, Proxy, base64, crds, eventually, kinds};
+use fleet_tools::usage::Lookup;
+use fleet_tools::usage::{Source, Usage, UsageUnknown};
 use serde_json::{Value, json};
 
 use crate::hubs::{Fleet, Hub, UNKNOWN, denied, documented, fleet, metric_becomes, own_hub};
@@ -81,7 +83,7 @@ async fn every_kubevela_object_blocks_a_detach_and_the_plugins_scan_agrees() -> 
         hub.create(&user).await?;
         let shown = format!("{} {key}", kind.1);
         denied(hub.try_detach(&name).await?, 403, &shown)?;
-        let scanned = scan(&hub.client()?).await?.users_of(&name);
+        let scanned = scan(&hub.client()?).await?.uses_of(&name)?;
         assert_eq!(
             Vec::from_iter(scanned.iter().map(ToString::to_string)),
             [shown]

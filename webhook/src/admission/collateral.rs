@@ -1,8 +1,8 @@
 //! Finding the clusters that a write would take away along with something else.
 
-use fleet_core::rules::{self, Disruption, Protected};
-use fleet_core::usage::api::{ApiError, Form, Query};
-use fleet_core::usage::json::Node;
+use fleet_client::query::{ApiError, Form, Query};
+use fleet_core::json::Node;
+use fleet_core::rules::{self, Disruption, Refusal};
 use http::StatusCode;
 use jiff::Timestamp;
 use kube::Client;
@@ -20,7 +20,7 @@ pub fn managed_clusters() -> Query {
 pub struct Collateral {
     /// Those that the in-use rule applies to: neither terminating nor forced.
     guarded: Vec<String>,
-    first_protected: Option<Protected>,
+    first_protected: Option<Refusal>,
 }
 
 impl Collateral {
@@ -35,7 +35,7 @@ impl Collateral {
                 return;
             };
             let annotations = annotations.decode().unwrap_or_default();
-            if let Err(protected) = Protected::check(&name, &annotations) {
+            if let Err(protected) = rules::require_unprotected(&name, &annotations) {
                 found.first_protected.get_or_insert(protected);
             }
             if !rules::is_forced(&annotations, now) {
@@ -52,7 +52,7 @@ impl Collateral {
         self.guarded.is_empty() && self.first_protected.is_none()
     }
 
-    pub async fn require_free(self, guard: &Guard, how: impl Disruption) -> Result<(), Denial> {
+    pub async fn require_free(self, guard: &Guard, how: Disruption) -> Result<(), Denial> {
         self.first_protected.map_or(Ok(()), Err)?;
         guard.require_unused(&self.guarded, how).await
     }

@@ -3,11 +3,11 @@
 
 use std::time::Duration;
 
-use fleet_core::integrations::CopyKind;
 use fleet_core::keys::label::CREDENTIAL_TYPE;
 use fleet_core::rules::Rule;
-use fleet_registry::Cluster;
-use fleet_registry::copies::{CopyRecords, Limits, cluster_of, is_made_from};
+use fleet_tools::argocd::{Limits, is_made_from};
+use fleet_tools::copies::{CopyRecords, cluster_of};
+use fleet_tools::{Cluster, Tool};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
@@ -28,13 +28,13 @@ impl Guard {
     ) -> Result<(), Denial> {
         let (limits, namespace) = (Limits::of(copy), copy.namespace().unwrap_or_default());
         let integrations = self.policy.integrations().unwrap_or_default();
-        let mut entries = integrations.published(CopyKind::ArgoCd);
+        let mut entries = integrations.published(Tool::ArgoCd);
         if limits.is_empty() || !entries.any(|entry| entry.namespace == namespace) {
             return Ok(());
         }
         let is_recorded = |cluster: Cluster| {
             CopyRecords::of(&cluster)
-                .is_ok_and(|all| all.get(CopyKind::ArgoCd, &namespace).limits == limits)
+                .is_ok_and(|all| all.get(Tool::ArgoCd, &namespace).limits == limits)
         };
         for _ in 0..LOOKS {
             let cluster = within_time(self.cluster_of(copy)).await;

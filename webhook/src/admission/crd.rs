@@ -17,15 +17,6 @@ pub(super) struct Crd {
     metadata: Metadata,
 }
 
-#[derive(Clone, Copy)]
-struct DeleteCrd;
-
-impl Disruption for DeleteCrd {
-    fn consequence(self) -> &'static str {
-        ", and deleting the ManagedCluster CRD would detach it"
-    }
-}
-
 impl Validate<Crd> for Guard {
     async fn validate(
         &self,
@@ -45,6 +36,6 @@ impl Validate<Crd> for Guard {
                 format!("cannot tell whether ManagedClusters are in use: {reason}; try again");
             Denial::uncertain(Rule::UsageUnknown, message)
         })?;
-        clusters.require_free(self, DeleteCrd).await
+        clusters.require_free(self, Disruption::DeleteCrd).await
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use fleet_core::rules::{Protected, Refusal, Rule, SelectorRefusal};
+use fleet_core::rules::{Refusal, Rule};
 use http::StatusCode;
 
 pub struct Denial {
@@ -51,17 +51,5 @@ impl From<Refusal> for Denial {
             Rule::UsageUnknown => Self::uncertain(rule, message),
             _ => Self::forbidden(rule.as_str(), message),
         }
-    }
-}
-
-impl From<SelectorRefusal> for Denial {
-    fn from(refusal: SelectorRefusal) -> Self {
-        Self::forbidden(SelectorRefusal::RULE, refusal.to_string())
-    }
-}
-
-impl From<Protected> for Denial {
-    fn from(refusal: Protected) -> Self {
-        Self::forbidden(Protected::RULE, refusal.to_string())
     }
 }

@@ -1,8 +1,10 @@
 //! Admission of an edit to a cluster, by what it will do to the cluster's workloads and copies.
 
 use fleet_core::keys::data::ENDPOINT;
-use fleet_core::rules::{self, ClusterEdit, Displaced, SelectorRefusal};
-use fleet_core::usage::UsageUnknown;
+use fleet_core::rules;
+use fleet_tools::kubevela::Displaced;
+use fleet_tools::rules::{ClusterEdit, require_leave};
+use fleet_tools::usage::UsageUnknown;
 use jiff::Timestamp;
 
 use super::denial::Denial;
@@ -17,7 +19,7 @@ impl Guard {
         }
         let subject = format!("cluster \"{}\"", after.name);
         let unknown = |reason: UsageUnknown| Denial::effect_unknown(&subject, &reason);
-        let lost = rules::lost_labels(before.labels, after.labels);
+        let lost = fleet_tools::kubevela::lost_labels(before.labels, after.labels);
         if !lost.is_empty() {
             let usage = Box::pin(self.index.current_usage()).await;
             let displaced = usage.and_then(|usage| Displaced::find(after.name, &lost, &*usage));
@@ -45,11 +47,7 @@ impl Guard {
             response.forced = Some(format!("edited {} without the in-use rule", after.name));
         }
         let deleted = &consequences.harm.deleted;
-        Ok(SelectorRefusal::check(
-            &subject,
-            deleted,
-            before.annotations,
-            after.annotations,
-        )?)
+        let (old, new) = (before.annotations, after.annotations);
+        Ok(require_leave(&subject, None, deleted, old, new)?)
     }
 }

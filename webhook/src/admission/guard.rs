@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fleet_core::keys::{self, annotation::FORCE_DETACH_UNTIL};
-use fleet_core::rules::{self, Disruption, Protected, Rule, TokenGrant};
-use fleet_core::usage::Lookup;
-use fleet_registry::policy::Follower;
-use fleet_registry::single_flight::SingleFlight;
+use fleet_core::{
+    keys::{self, annotation::FORCE_DETACH_UNTIL},
+    rules::{self, Disruption, Rule, TokenGrant},
+};
+use fleet_registry::{policy::Follower, single_flight::SingleFlight};
+use fleet_tools::usage::Lookup;
 use jiff::Timestamp;
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
@@ -16,11 +17,12 @@ use kube::api::PostParams;
 use kube::{Api, Client};
 use tokio::time::timeout;
 
-use super::denial::Denial;
-use super::response::Response;
-use super::review::{Metadata, UserInfo};
-use crate::usage::Index;
-use crate::util::describe;
+use super::{
+    denial::Denial,
+    response::Response,
+    review::{Metadata, UserInfo},
+};
+use crate::{usage::Index, util::describe};
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -39,14 +41,14 @@ impl Guard {
         &self,
         old: Option<&Metadata>,
         cluster: &Metadata,
-        how: impl Disruption,
+        how: Disruption,
         response: &mut Response,
     ) -> Result<(), Denial> {
         let Metadata {
             name, annotations, ..
         } = cluster;
         if let Some(old) = old {
-            Protected::check(name, &old.annotations)?;
+            rules::require_unprotected(name, &old.annotations)?;
         }
         if rules::is_forced(annotations, Timestamp::now()) {
             response.forced = Some(format!("detached {name} without the in-use rule"));
@@ -56,26 +58,27 @@ impl Guard {
     }
 
     /// The cache is enough to refuse, but allowing takes fresh evidence.
-    pub async fn require_unused(
-        &self,
-        clusters: &[String],
-        how: impl Disruption,
-    ) -> Result<(), Denial> {
+    pub async fn require_unused(&self, clusters: &[String], how: Disruption) -> Result<(), Denial> {
         let Some(first) = clusters.first() else {
             return Ok(());
         };
         for cluster in clusters {
             let cached = self.index.cache().uses_of(cluster).unwrap_or_default();
-            rules::require_unused(cluster, how, &cached)?;
+            fleet_tools::rules::require_unused(cluster, how, &cached)?;
         }
         let (evidence, sets) = Box::pin(self.index.current_usage_and_sets())
             .await
             .map_err(|unknown| rules::usage_unknown(first, &unknown))?;
         for cluster in clusters {
             let unknown = |unknown| rules::usage_unknown(cluster, &unknown);
-            rules::require_unused(cluster, how, &evidence.uses_of(cluster).map_err(unknown)?)?;
-            let generated = rules::generated_for(cluster, &*evidence, &sets).map_err(unknown)?;
-            rules::require_unused(cluster, how, &generated)?;
+            fleet_tools::rules::require_unused(
+                cluster,
+                how,
+                &evidence.uses_of(cluster).map_err(unknown)?,
+            )?;
+            let generated =
+                fleet_tools::argocd::generated_for(cluster, &*evidence, &sets).map_err(unknown)?;
+            fleet_tools::rules::require_unused(cluster, how, &generated)?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Admission of Open Cluster Management's ManagedClusters.
 
-use fleet_core::rules::{self, Detach};
+use fleet_core::rules::{self, Disruption};
 use serde::Deserialize;
 
 use super::denial::Denial;
@@ -41,7 +41,12 @@ impl Validate<ManagedCluster> for Guard {
             Change::Delete(old) if old.metadata.is_terminating() => return Ok(()),
             Change::Delete(old) => {
                 return self
-                    .detach(Some(&old.metadata), &old.metadata, Detach::Delete, response)
+                    .detach(
+                        Some(&old.metadata),
+                        &old.metadata,
+                        Disruption::Delete,
+                        response,
+                    )
                     .await;
             }
             Change::Write { old, new } => (old.as_ref(), new),
@@ -56,10 +61,10 @@ impl Validate<ManagedCluster> for Guard {
             return Ok(());
         };
         if old.is_accepted() && !new.is_accepted() {
-            self.detach(before, &new.metadata, Detach::StopAccepting, response)
+            self.detach(before, &new.metadata, Disruption::StopAccepting, response)
                 .await
         } else if rules::changes_id(&old.metadata.annotations, &new.metadata.annotations) {
-            self.detach(before, &new.metadata, Detach::ChangeId, response)
+            self.detach(before, &new.metadata, Disruption::ChangeId, response)
                 .await
         } else {
             Ok(())

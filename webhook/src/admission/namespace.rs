@@ -1,9 +1,9 @@
 //! Admission of the registry's Namespace, whose deletion detaches every cluster in it.
 
+use fleet_client::query::{Form, Query};
 use fleet_core::keys::label;
 use fleet_core::name::is_dns_label;
-use fleet_core::rules::{Detach, Rule};
-use fleet_core::usage::api::{Form, Query};
+use fleet_core::rules::{Disruption, Rule};
 use serde::Deserialize;
 
 use super::collateral::Collateral;
@@ -46,6 +46,8 @@ impl Validate<Namespace> for Guard {
             );
             Denial::uncertain(Rule::UsageUnknown, message)
         })?;
-        clusters.require_free(self, Detach::DeleteNamespace).await
+        clusters
+            .require_free(self, Disruption::DeleteNamespace)
+            .await
     }
 }

@@ -5,8 +5,8 @@
 
 use std::borrow::Cow;
 
+use fleet_core::json::Node;
 use fleet_core::labels::Labels;
-use fleet_core::usage::json::Node;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::error::Category;

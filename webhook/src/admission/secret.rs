@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use fleet_core::client::found;
+use fleet_client::found;
 use fleet_core::complete::blame_kubeconfig;
-use fleet_core::foreign::ManagedCluster;
-use fleet_core::rules::{self, ClusterEdit, Detach, Reroute, Rule, TokenGrant, TwoCredentials};
+use fleet_core::rules::{self, Disruption, Rule, TokenGrant};
 use fleet_core::secret::{Data, SecretView};
+use fleet_tools::ocm::ManagedCluster;
+use fleet_tools::rules::ClusterEdit;
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1 as core;
 use kube::api::ListParams;
 use kube::{Api, Client};
 use serde::{Deserialize, Deserializer};
@@ -41,6 +43,17 @@ fn data<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Data, D::Error> {
 }
 
 impl Secret {
+    /// As `k8s_openapi`'s type, which the rules about copies take.
+    pub fn typed(&self) -> core::Secret {
+        let (view, mut secret) = (self.view(), core::Secret::default());
+        secret.metadata.name = Some(view.name.to_owned());
+        (secret.metadata.namespace).clone_from(&self.metadata.namespace);
+        secret.metadata.labels = Some(view.labels.clone());
+        secret.metadata.annotations = Some(view.annotations.clone());
+        secret.data = Some(view.data.clone());
+        secret
+    }
+
     pub fn view(&self) -> SecretView<'_> {
         SecretView {
             name: &self.metadata.name,
@@ -64,7 +77,12 @@ impl Validate<Secret> for Guard {
             }
             Change::Delete(old) => {
                 return self
-                    .detach(Some(&old.metadata), &old.metadata, Detach::Delete, response)
+                    .detach(
+                        Some(&old.metadata),
+                        &old.metadata,
+                        Disruption::Delete,
+                        response,
+                    )
                     .await;
             }
             Change::Write { old, new } => (old.as_ref(), new),
@@ -78,7 +96,7 @@ impl Validate<Secret> for Guard {
         let warnings = rules::secret_write(before, after, &self.policy.current(), Timestamp::now());
         let warnings = warnings.map_err(|refusal| blame_kubeconfig(after, refusal))?;
         let warnings = warnings.iter().map(ToString::to_string);
-        let two_credentials = TwoCredentials::in_secret(after).map(|it| it.to_string());
+        let two_credentials = rules::unused_credentials(after).map(|it| it.to_string());
         for warning in warnings.chain(two_credentials) {
             response
                 .warnings
@@ -94,8 +112,8 @@ impl Validate<Secret> for Guard {
         if let Some(how) = before.and_then(|before| rules::secret_detach(before, after)) {
             return self.detach(old, new, how, response).await;
         }
-        match Reroute::of(before, after) {
-            Some(Reroute::OverManagedCluster)
+        match rules::reroute(before, after) {
+            Some(Disruption::OverManagedCluster)
                 if !hides_managed_cluster(self, &new.name).await? => {}
             Some(how) => self.detach(old, new, how, response).await?,
             None => {}

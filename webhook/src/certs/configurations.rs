@@ -1,8 +1,8 @@
 //! The two webhook configurations: what they call this server, and what they trust.
 
 use anyhow::{Context, Result};
+use fleet_client::query::{self, Form, Query};
 use fleet_core::keys::WEBHOOK;
-use fleet_core::usage::api::{self, Form, Query};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::WebhookClientConfig;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -47,7 +47,7 @@ impl Configuration {
         let mut found = Vec::new();
         for resource in RESOURCES {
             let path = format!("{API}/{resource}/{WEBHOOK}");
-            let read = api::get(client, &path, |object| object.decode::<Self>()).await;
+            let read = query::get(client, &path, |object| object.decode::<Self>()).await;
             let read = read.with_context(|| format!("cannot read {resource}/{WEBHOOK}"))?;
             found.extend(read.flatten().map(|configuration| Self {
                 resource,

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use fleet_client::query::{Form, Query};
+use fleet_client::watch::{FailureLog, RETRY, Watcher};
 use fleet_core::keys::{SYSTEM_NAMESPACE, WEBHOOK};
-use fleet_core::usage::api::{Form, Query};
-use fleet_core::watch::{FailureLog, RETRY, Watcher};
 use futures::stream::{StreamExt, select_all};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use fleet_core::watch::FailureLog;
+use fleet_client::watch::FailureLog;
 use jiff::Timestamp;
 
 use super::serving::{Pair, Serving};

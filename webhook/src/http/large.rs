@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use fleet_core::usage::json::Census;
+use fleet_core::json::Census;
 use http::StatusCode;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;

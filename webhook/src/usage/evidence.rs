@@ -1,6 +1,7 @@
 //! What one pass over the sources found.
 
-use fleet_core::usage::{Excerpt, Found, Key, Lookup, Usage, UsageUnknown};
+use fleet_registry::usage::Collection;
+use fleet_tools::usage::{Excerpt, Found, Key, Lookup, Usage, UsageUnknown};
 use kube::Client;
 
 use super::list;
@@ -15,7 +16,7 @@ pub enum Finding {
 impl Finding {
     pub async fn of(client: &Client, prover: &Prover) -> Result<Self, UsageUnknown> {
         let mirror = prover.mirror();
-        let Some(collection) = mirror.source().locate(client).await? else {
+        let Some(collection) = Collection::locate(mirror.source(), client).await? else {
             return Ok(Self::Listed(Usage::default()));
         };
         let collection = collection.compact();

@@ -1,7 +1,8 @@
 //! One source's current usage by a consistent list, whatever state its watch is in.
 
-use fleet_core::usage::api::Form;
-use fleet_core::usage::{Collection, Usage, UsageUnknown};
+use fleet_client::query::Form;
+use fleet_registry::usage::Collection;
+use fleet_tools::usage::{Usage, UsageUnknown};
 use futures::{StreamExt, stream};
 use kube::Client;
 
@@ -24,16 +25,13 @@ pub async fn current_usage(
     let (mut usage, mut changed, mut readable) = (Usage::default(), Vec::new(), Ok(()));
     let listed = collection.list(client, Form::Metadata, |object| {
         let (user, version) = collection.identify(object);
-        mirror.read(|table| {
-            match table
-                .get(&user)
-                .filter(|entry| entry.record.version == version)
-            {
-                Some(entry) if readable.is_ok() => readable = usage.add_entry(entry),
+        mirror.read(
+            |table| match table.get(&user).filter(|entry| entry.version == version) {
+                Some(entry) if readable.is_ok() => readable = usage.add(entry),
                 None if changed.len() <= MOST_FETCHES => changed.push(user),
                 _ => {}
-            }
-        });
+            },
+        );
     });
     listed.await?;
     readable?;
@@ -49,7 +47,7 @@ pub async fn current_usage(
         .buffer_unordered(CONCURRENT_FETCHES);
     while let Some(fetched) = fetches.next().await {
         if let Some(entry) = fetched? {
-            usage.add_entry(&entry)?;
+            usage.add(&entry)?;
         }
     }
     Ok(usage)

@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use fleet_core::usage::{Collection, Entry, Excerpt, Key, Source};
-use fleet_core::watch::{Event, Watcher};
+use fleet_client::watch::{Event, Watcher};
+use fleet_registry::usage::Collection;
+use fleet_tools::usage::{Entry, Excerpt, Key, Source};
 use futures::StreamExt;
 use jiff::Timestamp;
 use kube::Client;
@@ -147,7 +148,7 @@ impl Mirror {
         match event {
             Event::Reset(_) => std::mem::swap(&mut state.table, &mut other),
             Event::Apply(entry) => state.table.apply(entry),
-            Event::Delete(entry) => state.table.remove(&entry.record.user),
+            Event::Delete(entry) => state.table.remove(&entry.user),
             Event::Heartbeat | Event::Failed(_) => {}
         }
     }

@@ -7,8 +7,9 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use fleet_core::usage::{Collection, Excerpt, Key, UsageUnknown, User};
-use fleet_core::watch::{Change, NotCaughtUp, Position, catch_up};
+use fleet_client::watch::{Change, NotCaughtUp, Position, catch_up};
+use fleet_registry::usage::Collection;
+use fleet_tools::usage::{Excerpt, Key, UsageUnknown, User};
 use kube::Client;
 use tokio::time::{Instant, timeout};
 
@@ -135,7 +136,7 @@ impl Prover {
         let replay = catch_up(client, from, &latest, |change| match change {
             Change::Apply(object) => {
                 let entry = collection.entry(object);
-                changed.insert(User::clone(&entry.record.user));
+                changed.insert(User::clone(&entry.user));
                 newer.apply(entry);
             }
             Change::Delete(object) => {

@@ -3,10 +3,11 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use fleet_core::usage::api::ApiError;
-use fleet_core::usage::json::Node;
-use fleet_core::usage::{Collection, Entry, Source};
-use fleet_core::watch::{self, Listing, Position};
+use fleet_client::query::ApiError;
+use fleet_client::watch::{self, Listing, Position};
+use fleet_core::json::Node;
+use fleet_registry::usage::Collection;
+use fleet_tools::usage::{Entry, Source};
 use kube::Client;
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -52,7 +53,9 @@ impl watch::Source for Records {
             let _ = timeout(CRD_POLL, self.crd_seen.notified()).await;
         }
         let failed = |unknown| ApiError::failed(&unknown);
-        let located = self.source.locate(client).await.map_err(failed)?;
+        let located = Collection::locate(&self.source, client)
+            .await
+            .map_err(failed)?;
         let located = located.map(Collection::compact);
         let (mut items, mut position) = (Vec::new(), None);
         if let Some(collection) = &located {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use fleet_core::usage::{Entry, Excerpt, Key, Usage, UsageUnknown, User};
+use fleet_tools::usage::{Entry, Excerpt, Key, Usage, UsageUnknown, User};
 
 /// What an object adds to the time of a list apart from its size, in bytes that take as long.
 const OVERHEAD_BYTES: usize = 2048;
@@ -27,9 +27,9 @@ pub struct Table {
 
 impl Table {
     pub fn apply(&mut self, entry: Entry) {
-        let user = Arc::clone(&entry.record.user);
+        let user = Arc::clone(&entry.user);
         self.remove(&user);
-        if let Err(unknown) = self.usage.add_entry(&entry) {
+        if let Err(unknown) = self.usage.add(&entry) {
             self.unreadable.insert(Arc::clone(&user), unknown);
         }
         self.bytes += entry.size;
@@ -38,7 +38,7 @@ impl Table {
 
     pub fn remove(&mut self, user: &User) {
         if let Some(old) = self.entries.remove(user) {
-            self.usage.remove_entry(&old);
+            self.usage.remove(&old);
             self.unreadable.remove(user);
             self.bytes -= old.size;
         }

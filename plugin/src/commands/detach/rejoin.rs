@@ -1,7 +1,8 @@
 //! A detach that the `capi` controller is going to undo.
 
 use fleet_core::keys::annotation;
-use fleet_registry::{Cluster, Registry};
+use fleet_registry::Registry;
+use fleet_tools::Cluster;
 
 /// The warning for a member that was joined from a namespace which `autoJoin` still names.
 pub fn warning(hub: &Registry, cluster: &Cluster) -> Option<String> {

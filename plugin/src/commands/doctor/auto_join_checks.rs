@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use fleet_core::keys::{CONTROLLERS, INTEGRATIONS_KEY, SYSTEM_NAMESPACE, annotation::JOINED_FROM};
-use fleet_registry::{Cluster, Registry, join_failures::JoinFailures};
+use fleet_registry::{Registry, join_failures::JoinFailures};
+use fleet_tools::Cluster;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 

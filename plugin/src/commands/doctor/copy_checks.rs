@@ -7,9 +7,10 @@ use std::{
 
 use anyhow::Result;
 use fleet_registry::{
-    Cluster, Error, Registry,
-    copies::{Clusters, Lag, State, Status, strays},
+    Error, Registry,
+    copies::{Lag, State, Status, strays},
 };
+use fleet_tools::{Cluster, copies::Clusters};
 use kube::ResourceExt;
 use tokio::time::sleep;
 

@@ -1,7 +1,8 @@
 //! What the `health` controller says of the members.
 
 use anyhow::Result;
-use fleet_registry::{Cluster, Registry, health};
+use fleet_registry::Registry;
+use fleet_tools::Cluster;
 
 use super::report::Report;
 use crate::health::Verdicts;
@@ -13,10 +14,10 @@ pub async fn members(hub: &Registry, objects: &[Cluster], report: &mut Report) -
     // A ManagedCluster's verdict only repeats its condition, which has a check of its own.
     let is_secret = |one: &&Cluster| one.secret().is_some_and(|secret| secret.is_cluster());
     let members = Vec::from_iter(objects.iter().filter(is_secret));
-    let verdicts = Verdicts::check(hub, members.iter().map(|it| health::recorded(it))).await?;
+    let verdicts = Verdicts::check(hub, members.iter().map(|it| it.health())).await?;
     if !members.is_empty() && !verdicts.are_current {
         report.lacks_health = true;
-        let is_stale = members.iter().any(|it| health::recorded(it).is_some());
+        let is_stale = members.iter().any(|it| it.health().is_some());
         report
             .notes
             .push(if is_stale { STALE_NOTE } else { UNPROBED_NOTE });
@@ -24,7 +25,7 @@ pub async fn members(hub: &Registry, objects: &[Cluster], report: &mut Report) -
     }
     for member in members {
         let name = member.name();
-        if let Some(verdict) = health::recorded(member).filter(|it| *it != health::HEALTHY) {
+        if let Some(verdict) = member.health().filter(|it| *it != Cluster::HEALTHY) {
             report.find("health", name, format_args!("the hub's probes fail with {verdict}; its Events say more, and `kubectl fleet probe {name}` tries it from here"));
         }
     }

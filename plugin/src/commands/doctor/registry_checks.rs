@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 
 use fleet_core::{
     Policy,
-    foreign::ManagedCluster,
     keys::{self, annotation, data, label},
     rules::{self, Warning},
     secret::SecretView,
 };
 use fleet_registry::{
-    Cluster, Purpose, Reservation,
+    Purpose, Reservation,
     api::{reference, referenced_name},
     identity::{Identity, IdentityIndex},
 };
+use fleet_tools::{Cluster, ocm::ManagedCluster};
 use jiff::Timestamp;
 
 use super::finding::Finding;
@@ -62,6 +62,7 @@ fn credential(secret: SecretView<'_>, policy: &Policy) -> Vec<Finding> {
         Warning::Expired(_) | Warning::ExpiresSoon(_) => {
             Finding::new("expiry", secret.name, warning)
         }
+        Warning::UnusedCredentials(..) => Finding::new("invalid", secret.name, warning),
         Warning::NoTlsVerification | Warning::PlainHttp => {
             Finding::new("transport", secret.name, warning)
         }

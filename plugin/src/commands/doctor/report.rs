@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use anyhow::{Context, Result};
-use fleet_core::{client::has_code, integrations::CopyKind};
+use fleet_client::has_code;
+use fleet_tools::Tool;
 use kube::{Client, core::ObjectList};
 use serde::Serialize;
 
@@ -29,7 +30,7 @@ pub struct Report {
 #[serde(rename_all = "camelCase")]
 pub struct CopyRow {
     pub cluster: String,
-    pub kind: CopyKind,
+    pub kind: Tool,
     pub namespace: String,
     pub secret: Option<String>,
     pub in_step: bool,

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use fleet_registry::{Cluster, Error, Minted, Registry, deadline::Deadline, rotate};
+use fleet_core::minted::Minted;
+use fleet_registry::{Error, Registry, deadline::Deadline, rotate};
+use fleet_tools::Cluster;
 use futures::{StreamExt, stream};
 
 use super::report::Report;

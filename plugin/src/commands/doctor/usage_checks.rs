@@ -7,9 +7,10 @@ use fleet_core::{
     keys::{SYSTEM_NAMESPACE, WEBHOOK},
     rules,
     text::first_few,
-    usage::Source,
 };
 use fleet_registry::{Registry, api::may};
+use fleet_tools::usage::Lookup;
+use fleet_tools::usage::Source;
 
 use super::{discovery::plurals_of, report::Report};
 use crate::{
@@ -98,7 +99,7 @@ pub async fn users(
     let added = Vec::from_iter(
         added
             .iter()
-            .map(|it| (it.qualified_resource(), it.namespace())),
+            .map(|it| (it.qualified_resource(), it.namespace.as_deref())),
     );
     let everywhere = sources.iter().map(|source| (source, None));
     for (source, namespace) in everywhere.chain(added.iter().map(|(it, within)| (it, *within))) {
@@ -125,7 +126,7 @@ pub async fn users(
             let is_missing = |name: &&str| {
                 !clusters.contains(name)
                     && rules::reserved_name(name, &hub.settings.policy).is_ok()
-                    && usage.shared_users_of(name).next().is_some()
+                    && usage.is_named(name)
             };
             for name in usage.clusters().filter(is_missing).collect::<BTreeSet<_>>() {
                 report.find(
@@ -133,7 +134,7 @@ pub async fn users(
                     name,
                     format_args!(
                         "there is no such cluster, but it is named by {}; join it, or correct that",
-                        first_few(&usage.users_of(name), 3)
+                        first_few(&usage.uses_of(name).unwrap_or_default(), 3)
                     ),
                 );
             }

@@ -1,15 +1,15 @@
 //! Checks of the webhook: its hooks, its policy, its rights, its answers and its Pods.
 
 use anyhow::Result;
+use fleet_client::found;
 use fleet_core::{
     Policy,
-    client::found,
     keys::{POLICY, SYSTEM_NAMESPACE, WEBHOOK},
     policy::BrokenPolicy,
     text::first_few,
-    usage::Source,
 };
 use fleet_registry::{Hooks, Registry};
+use fleet_tools::usage::Source;
 use k8s_openapi::api::{
     admissionregistration::v1::{
         MutatingWebhookConfiguration, ValidatingWebhook, ValidatingWebhookConfiguration,

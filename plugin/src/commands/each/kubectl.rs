@@ -15,7 +15,8 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_core::{Connection, Credential, kubeconfig::Export, secret::Contents};
-use fleet_registry::{Cluster, deadline::Deadline};
+use fleet_registry::deadline::Deadline;
+use fleet_tools::Cluster;
 use serde_json::json;
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader},

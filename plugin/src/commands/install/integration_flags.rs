@@ -2,17 +2,18 @@
 
 use std::{fs, path::PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use fleet_core::{
-    integrations::{CopyKind, Guard, GuardKind, Publish},
     keys::{POLICY, SYSTEM_NAMESPACE},
     name::is_dns_label,
     yaml,
 };
-
-use crate::{
-    commands::import::DEFAULT_NAMESPACE as ARGOCD_NAMESPACE, install::integrations::file::File,
+use fleet_tools::{
+    Tool,
+    integrations::{Guard, List, Publish},
 };
+
+use crate::install::integrations::file::File;
 
 #[derive(clap::Args)]
 pub struct IntegrationFlags {
@@ -76,31 +77,19 @@ fn comments_of(text: &str) -> String {
 }
 
 fn guard(flag: &str) -> Result<Guard> {
-    let (kind, namespace) = split(flag)?;
-    ensure!(kind == "argocd", "the kind must be argocd");
-    Ok(Guard {
-        kind: GuardKind::ArgoCd,
-        namespace: namespace.unwrap_or(ARGOCD_NAMESPACE).to_owned(),
-    })
+    entry(List::Guard, flag).map(|(kind, namespace)| Guard { kind, namespace })
 }
 
 fn publish(flag: &str) -> Result<Publish> {
-    let (kind, namespace) = split(flag)?;
-    let (kind, usual) = match kind {
-        "argocd" => (CopyKind::ArgoCd, Some(ARGOCD_NAMESPACE)),
-        "flux" => (CopyKind::Flux, Some("flux-system")),
-        "clusterprofile" => (CopyKind::ClusterProfile, None),
-        _ => bail!("the kind must be argocd, flux or clusterprofile"),
-    };
-    let namespace = (namespace.or(usual))
-        .with_context(|| format!("name a namespace for the copies, as in {kind}=fleet-view"))?;
-    Ok(Publish::new(kind, namespace.to_owned()))
+    entry(List::Publish, flag).map(|(kind, namespace)| Publish::new(kind, namespace))
 }
 
-fn split(flag: &str) -> Result<(&str, Option<&str>)> {
-    let Some((kind, namespace)) = flag.split_once('=') else {
-        return Ok((flag, None));
-    };
+/// The tool and the namespace in `KIND[=NS]`.
+fn entry(list: List, flag: &str) -> Result<(Tool, String)> {
+    let (kind, namespace) = flag.split_once('=').unzip();
+    let tool = list.tool(kind.unwrap_or(flag)).map_err(Error::msg)?;
+    let namespace = (namespace.or(tool.description().usual_namespace))
+        .with_context(|| format!("name a namespace for the copies, as in {tool}=fleet-view"))?;
     ensure!(is_dns_label(namespace), "that is not a legal namespace");
-    Ok((kind, Some(namespace)))
+    Ok((tool, namespace.to_owned()))
 }

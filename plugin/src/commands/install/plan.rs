@@ -4,11 +4,9 @@
 use std::{pin::pin, time::Duration};
 
 use anyhow::{Result, anyhow, bail};
-use fleet_core::{
-    integrations::Integrations,
-    keys::{INTEGRATIONS_KEY, SYSTEM_NAMESPACE, WEBHOOK},
-};
+use fleet_core::keys::{INTEGRATIONS_KEY, SYSTEM_NAMESPACE, WEBHOOK};
 use fleet_registry::{DryRun, Registry, deadline::Deadline, namespace};
+use fleet_tools::integrations::Integrations;
 use serde_json::Value;
 use tokio::time::timeout;
 

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
-use fleet_core::{integrations::Integrations, keys, text::first_few};
+use fleet_core::{keys, text::first_few};
 use fleet_registry::Registry;
+use fleet_tools::integrations::Integrations;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
 use serde_json::Value;

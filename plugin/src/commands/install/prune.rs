@@ -1,11 +1,12 @@
 //! Entries that an `--integrations` file leaves out, and the copies that they leave behind.
 
 use anyhow::{Context, Result, ensure};
-use fleet_core::{integrations::Integrations, text::first_few};
+use fleet_core::text::first_few;
 use fleet_registry::{
     DryRun, Registry,
     copies::prune::{Pruned, prune},
 };
+use fleet_tools::integrations::Integrations;
 
 use crate::{
     install::integrations::Entry,

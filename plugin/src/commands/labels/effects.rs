@@ -3,15 +3,14 @@
 use std::fmt::Display;
 
 use anyhow::{Result, bail};
-use fleet_core::{
-    labels::Labels,
-    policy::Mode,
-    rules::{ClusterEdit, Consequences, Displaced, SelectorRefusal, lost_labels},
-    secret::SecretView,
-    text::first_few,
-    usage::{Usage, UsageUnknown, scan_sources},
+use fleet_core::{labels::Labels, policy::Mode, secret::SecretView, text::first_few};
+use fleet_registry::{edit::Changes, guard, usage::scan_sources};
+use fleet_tools::{
+    Cluster,
+    kubevela::{Displaced, lost_labels},
+    rules::{ClusterEdit, Consequences, require_leave, sets_of},
+    usage::{Usage, UsageUnknown},
 };
-use fleet_registry::{Cluster, edit::Changes, guard};
 use tokio::sync::OnceCell;
 
 use crate::{
@@ -147,20 +146,19 @@ impl<'a> Effects<'a> {
         force: bool,
     ) -> Result<Option<String>> {
         let (deleted, none) = (&consequences.harm.deleted, Labels::new());
-        let selector =
-            SelectorRefusal::check(&format!("cluster \"{name}\""), deleted, &none, &none);
+        let selector = require_leave(&format!("cluster \"{name}\""), None, deleted, &none, &none);
         let is_enforced = self.hub.settings.policy.mode == Mode::Enforce;
         if is_enforced {
             consequences.require_unused(name)?;
         }
         match selector {
             Ok(()) => Ok(None),
-            Err(refusal) if force => {
+            Err(_) if force => {
                 ui::warn(format_args!(
                     "{name}: Argo CD deletes {}, with the workloads",
                     first_few(deleted, NAMED)
                 ));
-                Ok(Some(refusal.leave()))
+                Ok(Some(sets_of(deleted).join(",")))
             }
             Err(refusal) if is_enforced => Err(refusal.into()),
             Err(_) => Ok(None),

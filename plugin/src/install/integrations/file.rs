@@ -1,11 +1,9 @@
 //! `integrations.yaml` as the hub holds it. It is kept as text, and so with its comments.
 
 use anyhow::{Context, Result, ensure};
-use fleet_core::{
-    integrations::{BrokenIntegrations, Integrations},
-    keys::{INTEGRATIONS_KEY, POLICY, SYSTEM_NAMESPACE},
-};
+use fleet_core::keys::{INTEGRATIONS_KEY, POLICY, SYSTEM_NAMESPACE};
 use fleet_registry::DryRun;
+use fleet_tools::integrations::{BrokenIntegrations, Integrations};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client, api::Patch};
 use serde_json::json;

@@ -2,16 +2,14 @@
 //! only adds and removes roles: the new can come before the file does, and the old go after it.
 
 use anyhow::{Context, Result};
-use fleet_core::{
-    client::has_code,
-    integrations::{CopyKind, Integrations},
-    keys::{SYSTEM_NAMESPACE, WEBHOOK},
-};
+use fleet_client::has_code;
+use fleet_core::keys::{SYSTEM_NAMESPACE, WEBHOOK};
 use fleet_registry::{
     Registry,
     api::optional,
     deadline::{Deadline, Wait},
 };
+use fleet_tools::{Tool, integrations::Integrations};
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::{
     Api, Client,
@@ -75,7 +73,7 @@ pub fn of(Entry { kind, namespace }: Entry<'_>) -> Vec<Role<'_>> {
     };
     let write_secrets = [rule("", &["secrets"], WRITE)];
     match kind {
-        Kind::Guard | Kind::Publish(CopyKind::ArgoCd) => {
+        Kind::Guard | Kind::Publish(Tool::ArgoCd) => {
             let users = rule("argoproj.io", &["applications", "applicationsets"], READ);
             let mut roles = vec![
                 cluster_role("argocd", &[users, get_namespace]),
@@ -86,7 +84,7 @@ pub fn of(Entry { kind, namespace }: Entry<'_>) -> Vec<Role<'_>> {
             }
             roles
         }
-        Kind::Publish(CopyKind::Flux) => {
+        Kind::Publish(Tool::Flux) => {
             let users = [
                 rule("kustomize.toolkit.fluxcd.io", &["kustomizations"], READ),
                 rule("helm.toolkit.fluxcd.io", &["helmreleases"], READ),
@@ -97,7 +95,7 @@ pub fn of(Entry { kind, namespace }: Entry<'_>) -> Vec<Role<'_>> {
                 role(CONTROLLERS, "flux", &write_secrets),
             ]
         }
-        Kind::Publish(CopyKind::ClusterProfile) => {
+        Kind::Publish(_) => {
             let group = "multicluster.x-k8s.io";
             let rules = [
                 rule(group, &["clusterprofiles"], WRITE),

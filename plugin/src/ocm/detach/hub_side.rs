@@ -1,8 +1,10 @@
 //! Waiting for the hub to let a deleted ManagedCluster go.
 
 use anyhow::{Context, Result};
-use fleet_core::{client::found, keys::annotation::CLUSTER_ID, resources, text::first_few};
-use fleet_registry::{Cluster, DryRun, api::optional, deadline::Wait};
+use fleet_client::found;
+use fleet_core::{foreign, keys::annotation::CLUSTER_ID, text::first_few};
+use fleet_registry::{DryRun, api::optional, deadline::Wait};
+use fleet_tools::Cluster;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{
     Api, ResourceExt,
@@ -41,7 +43,7 @@ pub async fn released(hub: &Hub<'_>, cluster: &Cluster, has_agent: bool) -> Resu
         return Ok(Wait::Done(()));
     };
     let mut awaited = Vec::new();
-    for resource in [addon(), resources::manifest_work()] {
+    for resource in [addon(), fleet_tools::ocm::manifest_work()] {
         let api = Api::<DynamicObject>::namespaced_with(hub.client.clone(), name, &resource);
         let objects = optional(api.list_metadata(&ListParams::default()).await)?;
         for object in objects.into_iter().flatten().filter(awaits_agent) {
@@ -69,7 +71,7 @@ pub async fn released(hub: &Hub<'_>, cluster: &Cluster, has_agent: bool) -> Resu
 }
 
 fn addon() -> ApiResource {
-    resources::named(
+    foreign::named(
         "addon.open-cluster-management.io",
         "v1alpha1",
         "ManagedClusterAddOn",

@@ -1,12 +1,12 @@
 //! The hooks, rights and controllers that `install` derives from `integrations.yaml`.
 
 use anyhow::{Context, Result, ensure};
-use fleet_core::integrations::Integrations;
 use fleet_tests::{
     Kind, Kubeconfig, Proxy, eventually, kinds,
     objects::{items, text},
     scratch,
 };
+use fleet_tools::integrations::Integrations;
 use serde_json::{Value, json};
 
 use super::hub::{POLICY, empty_hub, ensure_found, findings};

@@ -1,0 +1,163 @@
+//! Reading the changes between two resource versions, with proof that none is missing.
+//!
+//! A watch sends every change after its starting version, in order. So an event or bookmark at or
+//! past the target shows that all before it have come, whichever API server sent it and however far
+//! that one lags. Silence, and the end of the request, show nothing.
+
+use std::time::Duration;
+
+use fleet_core::json::Node;
+use kube::Client;
+
+use super::connection::{self, Connection};
+use super::event::Event;
+use super::source::Position;
+use crate::query::ApiError;
+
+/// The API server sends one bookmark two seconds before a request ends, so about a second into this.
+const REQUEST_LENGTH: Duration = Duration::from_secs(3);
+/// The first bookmark may leave just before the API server hears of etcd's progress.
+const REQUESTS: usize = 2;
+
+pub enum Change<'a> {
+    Apply(Node<'a>),
+    Delete(Node<'a>),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NotCaughtUp {
+    #[error("the resource versions are not decimal numbers in rising order")]
+    Unordered,
+    #[error("the store is at an earlier version than it was, as after a restore")]
+    RolledBack,
+    #[error("no bookmark reached the latest resource version")]
+    Behind,
+    #[error(transparent)]
+    Failed(#[from] ApiError),
+}
+
+/// Visits every change after `from`, up to `target` at least. Both must be versions of one resource,
+/// and `target` must have been read later: if it is lower, the store has been rolled back.
+pub async fn catch_up(
+    client: &Client,
+    mut from: Position,
+    target: &str,
+    mut visit: impl FnMut(Change<'_>),
+) -> Result<(), NotCaughtUp> {
+    let (mut reached, target) = (number(&from.version)?, number(target)?);
+    if reached > target {
+        return Err(NotCaughtUp::RolledBack);
+    }
+    if reached == target {
+        return Ok(());
+    }
+    for _ in 0..REQUESTS {
+        from.version = reached.to_string();
+        let mut connection = Connection::open(client, &from, REQUEST_LENGTH).await?;
+        while let Some(line) = connection.next_line().await? {
+            let mut version = String::new();
+            let change = match connection::decode(&line, &mut version)? {
+                Event::Apply(object) => Some(Change::Apply(object)),
+                Event::Delete(object) => Some(Change::Delete(object)),
+                _ => None,
+            };
+            let (version, is_bookmark) = (number(&version)?, change.is_none());
+            match change {
+                Some(_) if version <= reached => return Err(NotCaughtUp::Unordered),
+                Some(change) => visit(change),
+                None => {}
+            }
+            reached = reached.max(version);
+            if reached >= target {
+                return Ok(());
+            }
+            if is_bookmark {
+                break;
+            }
+        }
+    }
+    Err(NotCaughtUp::Behind)
+}
+
+/// An aggregated API may give any text. 0 is no version: a watch from it starts anywhere.
+fn number(version: &str) -> Result<u128, NotCaughtUp> {
+    let is_decimal = !version.starts_with('0') && version.bytes().all(|b| b.is_ascii_digit());
+    let number = version.parse().ok().filter(|_| is_decimal);
+    number.ok_or(NotCaughtUp::Unordered)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::future::ready;
+
+    use http::Response;
+    use kube::client::Body;
+    use serde_json::json;
+
+    use super::*;
+    use crate::query::{Form, Query};
+
+    /// The outcome and the number of changes, when the first request is answered with `events`.
+    async fn outcome(from: &str, target: &str, events: &[(&str, &str)]) -> String {
+        let line = |&(kind, version): &(&str, &str)| {
+            let object = json!({"metadata": {"resourceVersion": version}});
+            format!("{}\n", json!({"type": kind, "object": object}))
+        };
+        let mut answer = String::from_iter(events.iter().map(line)).into_bytes();
+        let server = tower::service_fn(move |_| {
+            let body = Body::from(std::mem::take(&mut answer));
+            ready(Ok::<_, Infallible>(Response::new(body)))
+        });
+        let from = Position {
+            query: Query::new("/things", Form::Whole),
+            version: from.into(),
+        };
+        let (client, mut changes) = (Client::new(server, "default"), 0);
+        let outcome = catch_up(&client, from, target, |_| changes += 1).await;
+        format!("{outcome:?} {changes}")
+    }
+
+    #[tokio::test]
+    async fn only_an_event_or_bookmark_at_the_target_is_proof() {
+        let added = ("ADDED", "9");
+        assert_eq!(outcome("8", "8", &[]).await, "Ok(()) 0");
+        assert_eq!(
+            outcome("8", "10", &[added, ("BOOKMARK", "10")]).await,
+            "Ok(()) 1"
+        );
+        assert_eq!(
+            outcome("8", "10", &[added, ("DELETED", "11")]).await,
+            "Ok(()) 2"
+        );
+        assert_eq!(outcome("8", "10", &[added]).await, "Err(Behind) 1");
+        assert_eq!(
+            outcome("8", "10", &[("BOOKMARK", "9")]).await,
+            "Err(Behind) 0"
+        );
+        assert!(
+            outcome("8", "10", &[("ERROR", "11")])
+                .await
+                .starts_with("Err(Failed")
+        );
+    }
+
+    #[tokio::test]
+    async fn versions_that_are_not_rising_numbers_prove_nothing() {
+        let late = ("BOOKMARK", "99");
+        assert_eq!(outcome("11", "10", &[late]).await, "Err(RolledBack) 0");
+        for (from, target, first) in [
+            ("0", "10", late),
+            ("8", "+9", late),
+            ("a8", "a8", late),
+            ("8", "", late),
+            ("8", "10", ("BOOKMARK", "1e3")),
+            ("8", "10", ("ADDED", "7")),
+        ] {
+            assert_eq!(
+                outcome(from, target, &[first, late]).await,
+                "Err(Unordered) 0"
+            );
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! The hub's copies as one read found them, for whoever needs to know how they stand.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fmt,
+    sync::OnceLock,
+};
+
+use fleet_core::minted::Minted;
+use fleet_tools::{
+    Cluster, Tool,
+    argocd::origin::{belongs_to, is_imported},
+    copies::{
+        Clusters, Destination, Found, Obstacle, Step,
+        marks::{cluster_of, other_registry},
+    },
+    integrations::Publish,
+};
+use futures::future::try_join_all;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, Client, ResourceExt, api::ListParams};
+
+use super::strays;
+use crate::{api::optional, settings::Settings};
+
+#[derive(Default)]
+pub struct CopySnapshot {
+    /// The entries whose Secrets the user may not list.
+    pub unreadable: Vec<Publish>,
+    pub(crate) targets: Vec<Destination>,
+    /// The copies that no entry covers, by cluster.
+    /// Only a user who may list Secrets everywhere finds them all.
+    strays: BTreeMap<String, Vec<Secret>>,
+    /// By the UID of a minted token's account and the name of its Secret.
+    holders: OnceLock<HashMap<(String, String), Vec<Holder>>>,
+}
+
+/// A copy that holds a minted token.
+pub(crate) struct Holder {
+    /// `NAMESPACE/NAME`.
+    pub copy: String,
+    pub cluster: String,
+    /// No entry covers it, so it will never catch up.
+    pub is_stray: bool,
+}
+
+impl Holder {
+    /// The minted token that `copy` holds, if any.
+    pub fn of(copy: &Secret, is_stray: bool) -> Option<(Minted, Self)> {
+        let held = Tool::of_copy(copy)?.format()?.connection(copy)?;
+        let holder = Self {
+            copy: format!("{}/{}", copy.namespace()?, copy.name_any()),
+            cluster: cluster_of(copy)?.to_owned(),
+            is_stray,
+        };
+        Some((Minted::of_credential(&held.credential)?, holder))
+    }
+}
+
+/// How one copy stands, or why there is none.
+pub struct Status {
+    pub cluster: String,
+    pub kind: Tool,
+    pub namespace: String,
+    pub secret: Option<String>,
+    pub state: State,
+}
+
+pub enum State {
+    InStep,
+    /// The controller has a write to make, since the cluster's last change if there is a cluster.
+    Behind(Lag, Option<Timestamp>),
+    Blocked(Obstacle),
+    /// No entry covers it, or it comes from another registry namespace.
+    Abandoned,
+    /// Abandoned, and Argo CD's own before an import: nothing else could make it again.
+    AbandonedImport {
+        has_cluster: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lag {
+    Missing,
+    /// Its address or credential is not the cluster's.
+    Data,
+    Labels,
+    Unwanted,
+    /// It was made for an earlier cluster of that name, at another address.
+    Predecessors,
+}
+
+impl CopySnapshot {
+    /// Every read is consistent. The entries count only for the registry that the policy names.
+    pub async fn read(hub: &Client, settings: &Settings, registry: &str) -> kube::Result<Self> {
+        let entries = strays::entries(settings, registry);
+        let namespaces = entries.iter().map(|(_, entry)| entry.namespace.as_str());
+        let namespaces: BTreeSet<_> = namespaces.collect();
+
+        let lists = namespaces.iter().map(|&namespace| async move {
+            let secrets = Api::<Secret>::namespaced(hub.clone(), namespace);
+            let listed = optional(secrets.list(&ListParams::default()).await)?;
+            Ok((namespace, listed))
+        });
+        let elsewhere = strays::outside(hub, &entries);
+        let (lists, elsewhere) = futures::try_join!(try_join_all(lists), elsewhere)?;
+
+        let mut survey = Self::default();
+        let mut strays = Vec::from_iter(elsewhere.into_iter().flatten());
+        for (namespace, listed) in lists {
+            let here = || entries.iter().filter(|(_, it)| it.namespace == namespace);
+            let Some(secrets) = listed else {
+                survey.unreadable.extend(here().map(|&(_, it)| it.clone()));
+                continue;
+            };
+            for &(format, entry) in here() {
+                let found = secrets.iter().map(|it| Found::read(entry.kind, it.clone()));
+                survey
+                    .targets
+                    .push(Destination::new(format, entry.clone(), found));
+            }
+            let is_stray = |secret: &Secret| {
+                Tool::of_copy(secret).is_some_and(|own| here().all(|(_, it)| it.kind != own))
+            };
+            strays.extend(secrets.into_iter().filter(is_stray));
+        }
+        for copy in strays {
+            let cluster = cluster_of(&copy).unwrap_or_default().to_owned();
+            survey.strays.entry(cluster).or_default().push(copy);
+        }
+        Ok(survey)
+    }
+
+    /// Whether there is no entry to follow and no copy.
+    pub fn is_empty(&self) -> bool {
+        self.targets.is_empty() && self.strays.is_empty() && self.unreadable.is_empty()
+    }
+
+    /// Each copy, and whether it is a stray.
+    fn copies(&self) -> impl Iterator<Item = (&Secret, bool)> {
+        let published = self.targets.iter().flat_map(Destination::copies);
+        let strays = self.strays.values().flatten();
+        (published.map(|copy| (copy, false))).chain(strays.map(|copy| (copy, true)))
+    }
+
+    pub(crate) fn holders_of(&self, account_uid: &str, secret: &str) -> &[Holder] {
+        let holder = |(copy, is_stray)| Holder::of(copy, is_stray);
+        let holders = self.holders.get_or_init(|| {
+            let mut holders = HashMap::<_, Vec<_>>::new();
+            for (token, holder) in self.copies().filter_map(holder) {
+                let token = (token.account_uid, token.secret);
+                holders.entry(token).or_default().push(holder);
+            }
+            holders
+        });
+        let token = (account_uid.to_owned(), secret.to_owned());
+        holders.get(&token).map_or(&[], Vec::as_slice)
+    }
+
+    /// Of every copy that there is or should be. `clusters` must be the whole registry.
+    pub fn all(&self, clusters: &Clusters) -> Vec<Status> {
+        let names = clusters.by_name.keys().map(String::as_str);
+        let copied = self.copies().filter_map(|(copy, _)| cluster_of(copy));
+        let names: BTreeSet<_> = names.chain(copied).collect();
+        let of_each = names.into_iter().map(|name| self.of(clusters, name));
+        of_each.flatten().collect()
+    }
+
+    /// Of one cluster's copies.
+    pub fn of(&self, clusters: &Clusters, name: &str) -> Vec<Status> {
+        let cluster = clusters.by_name.get(name);
+        let since = cluster.and_then(last_change);
+        let abandoned = |copy| {
+            if is_imported(copy) {
+                let has_cluster = cluster.is_some_and(|it| belongs_to(copy, it));
+                State::AbandonedImport { has_cluster }
+            } else {
+                State::Abandoned
+            }
+        };
+        let published = self.targets.iter().filter_map(|target| {
+            let behind = |lag| State::Behind(lag, since);
+            let (copy, state) = match target.plan(clusters, name) {
+                Step::Nothing => return None,
+                Step::InStep(copy) => (Some(copy), State::InStep),
+                Step::Create(_) => (None, behind(Lag::Missing)),
+                Step::Update { copy, wanted } if copy.data == wanted.data => {
+                    (Some(copy), behind(Lag::Labels))
+                }
+                Step::Update { copy, .. } => (Some(copy), behind(Lag::Data)),
+                Step::Delete(copy) if clusters.chosen(name, &target.entry).is_some() => {
+                    (Some(copy), behind(Lag::Predecessors))
+                }
+                Step::Delete(copy) => (Some(copy), behind(Lag::Unwanted)),
+                Step::Leave { copy, .. } => (Some(copy), abandoned(copy)),
+                Step::Blocked(obstacle) => (target.copy_of(name), State::Blocked(obstacle)),
+            };
+            Some(Status {
+                cluster: name.to_owned(),
+                kind: target.entry.kind,
+                namespace: target.entry.namespace.clone(),
+                secret: copy.map(ResourceExt::name_any),
+                state,
+            })
+        });
+        let strays = self.strays.get(name).into_iter().flatten();
+        let strays = strays.filter(|&copy| other_registry(copy, &clusters.namespace).is_none());
+        let strays = strays.filter_map(|copy| {
+            Some(Status {
+                cluster: name.to_owned(),
+                kind: Tool::of_copy(copy)?,
+                namespace: copy.namespace()?,
+                secret: Some(copy.name_any()),
+                state: abandoned(copy),
+            })
+        });
+        published.chain(strays).collect()
+    }
+}
+
+fn last_change(cluster: &Cluster) -> Option<Timestamp> {
+    let metadata = cluster.metadata();
+    let writes = metadata.managed_fields.iter().flatten();
+    let times = writes.filter_map(|write| write.time.as_ref());
+    let times = times.chain(&metadata.creation_timestamp);
+    times.map(|time| time.0).max()
+}
+
+impl Status {
+    /// Such as `flux flux-system/fleet-kubeconfig-prod`.
+    pub fn place(&self) -> String {
+        let (kind, namespace) = (self.kind, &self.namespace);
+        match &self.secret {
+            Some(secret) => format!("{kind} {namespace}/{secret}"),
+            None => format!("{kind} {namespace}"),
+        }
+    }
+}
+
+impl fmt::Display for Lag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Missing => "it is yet to be made",
+            Self::Data => "its address or credential is not the cluster's",
+            Self::Labels => "its labels are not the cluster's",
+            Self::Unwanted => "it is yet to be removed",
+            Self::Predecessors => {
+                "it is an earlier cluster's, at another address, and is yet to be removed and made anew"
+            }
+        })
+    }
+}

@@ -1,0 +1,36 @@
+//! Reading what uses the clusters from the hub. `fleet_tools::usage` says what each object means.
+
+mod collection;
+mod discovery;
+
+use fleet_client::query::{Form, Query};
+use fleet_tools::argocd::ApplicationSet;
+use fleet_tools::usage::{Source, Usage, UsageUnknown};
+use futures::future::try_join_all;
+use http::StatusCode;
+use kube::Client;
+
+pub use self::collection::Collection;
+
+/// Reads each source afresh. Whatever the hub acknowledged before the call is in the result.
+pub async fn scan_sources(client: &Client, sources: Vec<Source>) -> Result<Usage, UsageUnknown> {
+    let scans = sources.into_iter().map(|source| async move {
+        match Collection::locate(&source, client).await? {
+            Some(collection) => collection.scan(client).await,
+            None => Ok(Usage::default()),
+        }
+    });
+    Ok(try_join_all(scans).await?.into_iter().collect())
+}
+
+/// Every ApplicationSet on the hub, by a consistent list. A hub without the CRD has none.
+pub async fn application_sets(client: &Client) -> Result<Vec<ApplicationSet>, UsageUnknown> {
+    let (query, mut sets) = (Query::new(ApplicationSet::PATH, Form::Whole), Vec::new());
+    let keep = |set: fleet_core::json::Node<'_>| sets.push(ApplicationSet::read(set));
+    match query.list(client, keep).await {
+        Err(error) if !error.is(StatusCode::NOT_FOUND) => {
+            Err(UsageUnknown::new("applicationsets.argoproj.io", error))
+        }
+        _ => Ok(sets),
+    }
+}

@@ -1,0 +1,186 @@
+//! Listing and fetching the objects of one source, at the version that the hub serves.
+
+use std::fmt;
+use std::sync::Arc;
+
+use fleet_client::query::{self, ApiError, Form, Query};
+use fleet_core::json::Node;
+use fleet_core::keys::{LOCAL, SYSTEM_NAMESPACE};
+use fleet_tools::usage::{Entry, Scope, Source, Usage, UsageUnknown, User};
+use http::StatusCode;
+use kube::Client;
+
+use super::discovery::{api_path, discover};
+
+/// A source at the version that the hub serves.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Collection {
+    source: Source,
+    api: String,
+    /// What messages call the objects.
+    kind: Arc<str>,
+    is_compact: bool,
+}
+
+impl Collection {
+    /// `None` if the hub does not serve `source`. A kind with a fixed version skips discovery, which
+    /// can lag behind a new CRD, and so may still turn out to be absent.
+    pub async fn locate(source: &Source, client: &Client) -> Result<Option<Self>, UsageUnknown> {
+        let at = |api, kind: &str| Self {
+            source: source.clone(),
+            api,
+            kind: kind.into(),
+            is_compact: false,
+        };
+        if let Some(kind) = source.kind()
+            && let Some(version) = kind.version
+        {
+            return Ok(Some(at(api_path(kind.group, version), kind.name)));
+        }
+        let served = discover(source, client).await;
+        let served = served.map_err(|error| UsageUnknown::new(source, error))?;
+        Ok(served.map(|served| at(served.api, &source.qualify(&served.kind))))
+    }
+
+    /// Makes each of its entries [compact](Entry::compact).
+    pub fn compact(self) -> Self {
+        Self {
+            is_compact: true,
+            ..self
+        }
+    }
+
+    /// How much of an object [`Self::entry`] needs.
+    pub fn form(&self) -> Form {
+        if self.source.kind().is_some_and(|it| it.is_metadata_enough) {
+            Form::Metadata
+        } else {
+            Form::Whole
+        }
+    }
+
+    pub fn query(&self, form: Form) -> Query {
+        self.query_in(None, form)
+    }
+
+    fn query_in(&self, namespace: Option<&str>, form: Form) -> Query {
+        let query = Query::new(self.path_in(namespace), form);
+        match self.source.kind().and_then(|kind| kind.selector) {
+            Some(selector) => query.labelled(selector),
+            None => query,
+        }
+    }
+
+    /// A consistent list, as [`Query::list`]; `None` if the CRD is not installed.
+    pub async fn list(
+        &self,
+        client: &Client,
+        form: Form,
+        visit: impl FnMut(Node<'_>),
+    ) -> Result<Option<String>, UsageUnknown> {
+        let error = match self.query(form).list(client, visit).await {
+            Ok(version) => return Ok(Some(version)),
+            Err(error) => error,
+        };
+        let unknown = |reason: &dyn fmt::Display| Err(UsageUnknown::new(&self.source, reason));
+        let not_found = error.is(StatusCode::NOT_FOUND);
+        // Authorization comes first, so a missing CRD looks forbidden to whoever has no permission to it.
+        if !not_found && !error.is(StatusCode::FORBIDDEN) {
+            return unknown(&error);
+        }
+        match discover(&self.source, client).await {
+            Ok(None) => Ok(None),
+            Ok(Some(served)) if not_found && served.api != self.api => {
+                let (served, expected) = (served.api, &self.api);
+                unknown(&format_args!(
+                    "the hub serves it at {served}, not at {expected}"
+                ))
+            }
+            // One of several API servers may not have heard of a new CRD yet.
+            Ok(Some(_)) if not_found => unknown(&"the hub lists it, but did not serve it"),
+            // Discovery failed, so it may be served at another version.
+            Err(failure) if not_found && !failure.is(StatusCode::FORBIDDEN) => unknown(&failure),
+            _ if not_found => Ok(None),
+            _ => unknown(&error),
+        }
+    }
+
+    pub async fn scan(&self, client: &Client) -> Result<Usage, UsageUnknown> {
+        let mut usage = Usage::default();
+        let mut outcome = Ok(());
+        self.list(client, self.form(), |object| {
+            if outcome.is_ok() {
+                outcome = usage.add(&self.entry(object));
+            }
+        })
+        .await?;
+        outcome.map(|()| usage)
+    }
+
+    /// A resource version at or past every change that the hub acknowledged before this call.
+    ///
+    /// It is that of a consistent list of one name. The name must come with a namespace if the
+    /// objects have one, or the API server reads them all to look for it.
+    pub async fn latest_version(
+        &self,
+        client: &Client,
+        is_namespaced: bool,
+    ) -> Result<String, ApiError> {
+        let query = self.query_in(is_namespaced.then_some(SYSTEM_NAMESPACE), Form::Metadata);
+        query.named(LOCAL).list(client, |_| ()).await
+    }
+
+    fn path_in(&self, namespace: Option<&str>) -> String {
+        let namespace = self.source.namespace.as_deref().or(namespace);
+        let scope = namespace.map(|namespace| format!("/namespaces/{namespace}"));
+        format!(
+            "{}{}/{}",
+            self.api,
+            scope.unwrap_or_default(),
+            self.source.resource
+        )
+    }
+
+    /// The current entry of one object; `None` if it is gone.
+    pub async fn fetch_entry(
+        &self,
+        client: &Client,
+        user: &User,
+    ) -> Result<Option<Entry>, UsageUnknown> {
+        // An integration brings no right to `get`.
+        if self
+            .source
+            .kind()
+            .is_some_and(|it| it.scope != Scope::Always)
+        {
+            let query = self.query_in(user.namespace.as_deref(), Form::Whole);
+            let (query, mut found) = (query.named(&user.name), None);
+            let listed = query.list(client, |object| found = Some(self.entry(object)));
+            listed
+                .await
+                .map_err(|error| UsageUnknown::new(user, error))?;
+            return Ok(found);
+        }
+        // Only custom resources are sure to have names that need no escaping.
+        let name = url::form_urlencoded::byte_serialize(user.name.as_bytes())
+            .collect::<String>()
+            .replace('+', "%20");
+        let path = format!("{}/{name}", self.path_in(user.namespace.as_deref()));
+        query::get(client, &path, |object| self.entry(object))
+            .await
+            .map_err(|error| UsageUnknown::new(user, error))
+    }
+
+    /// Which object this is, and its resource version. Metadata is enough.
+    pub fn identify(&self, object: Node<'_>) -> (User, Box<str>) {
+        User::of(&self.kind, object.get("metadata"))
+    }
+
+    pub fn entry(&self, object: Node<'_>) -> Entry {
+        let mut entry = self.source.entry(&self.kind, object);
+        if self.is_compact {
+            entry.compact();
+        }
+        entry
+    }
+}

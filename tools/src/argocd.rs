@@ -1,0 +1,36 @@
+//! Argo CD. An Application names one of Argo CD's cluster Secrets, and an ApplicationSet makes and
+//! deletes Applications for the Secrets that it selects. Such a Secret may be Argo CD's own, our
+//! copy of a cluster, or one that `import` has turned into a copy.
+
+mod application_set;
+mod cluster;
+mod copy;
+mod edit;
+pub(crate) mod limits;
+pub(crate) mod listings;
+pub mod origin;
+pub mod secret;
+mod template;
+mod usage;
+
+pub use self::{
+    application_set::ApplicationSet,
+    cluster::{Address, ArgoCluster},
+    copy::ArgoCopy,
+    edit::{ArgoEdit, Harm, generated_for},
+    limits::Limits,
+    origin::{holds_argocds_token, is_imported, is_made_from},
+    secret::Unreadable,
+};
+use crate::{integrations::List, tool::Description};
+
+pub const USUAL_NAMESPACE: &str = "argocd";
+
+pub(crate) static DESCRIPTION: Description = Description {
+    lists: &[List::Guard, List::Publish],
+    usual_namespace: Some(USUAL_NAMESPACE),
+    kinds: usage::KINDS,
+    format: Some(&ArgoCopy),
+    ways_out: usage::ways_out,
+    when_stranded: "their workloads keep running, unmanaged; delete them, or give Argo CD the cluster again with the same name, server and labels, as a join with the same --name and --labels does unless it was imported",
+};

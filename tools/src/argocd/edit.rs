@@ -1,0 +1,192 @@
+//! What a write to one of Argo CD's cluster Secrets does to its Applications.
+//!
+//! It can do two kinds of harm. An Application whose destination no longer resolves loses its
+//! cluster, which the in-use rule refuses. One that its ApplicationSet no longer generates is
+//! deleted with its workloads, which the selector rule refuses.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::{Address, ApplicationSet, ArgoCluster};
+use crate::usage::{Key, Lookup, UsageUnknown, Use, User};
+
+/// Argo CD keeps it up to date itself, and must not be stopped.
+const VERSION_LABEL: &str = "argocd.argoproj.io/kubernetes-version";
+
+/// A cluster before and after a write. Each is `None` where Argo CD sees no cluster in the Secret.
+#[derive(Clone, Debug)]
+pub struct ArgoEdit {
+    pub(crate) before: Option<ArgoCluster>,
+    pub(crate) after: Option<ArgoCluster>,
+}
+
+/// The Applications that an edit harms. One may be in both lists, and then takes both overrides.
+#[derive(Debug, Default)]
+pub struct Harm {
+    /// Their destination would no longer resolve.
+    pub lost: Vec<Use>,
+    /// Their ApplicationSet would delete them, and their workloads.
+    pub deleted: Vec<Use>,
+}
+
+impl ArgoEdit {
+    /// `None` if nothing changes that Applications go by.
+    pub fn new(mut before: Option<ArgoCluster>, after: Option<ArgoCluster>) -> Option<Self> {
+        if let (Some(before), Some(after)) = (&mut before, &after)
+            && let Some(version) = after.labels.get(VERSION_LABEL)
+        {
+            before.labels.insert(VERSION_LABEL.into(), version.clone());
+        }
+        (before != after).then_some(Self { before, after })
+    }
+
+    pub(crate) fn removal(cluster: ArgoCluster) -> Self {
+        Self {
+            before: Some(cluster),
+            after: None,
+        }
+    }
+
+    /// Whether it only adds a cluster, and none that `usage` has goes by the same name or server.
+    pub fn only_adds(&self, usage: &impl Lookup) -> bool {
+        let (None, Some(after)) = (&self.before, &self.after) else {
+            return false;
+        };
+        let is_free =
+            |address| others_at(usage, after, Some(address)).is_ok_and(|it| it.is_empty());
+        after.built_in().is_none() && after.addresses().all(is_free)
+    }
+
+    /// Whether it keeps the name and server, and none of `sets` minds the rest.
+    pub fn harms_none(&self, sets: &[ApplicationSet]) -> bool {
+        let (Some(before), Some(after)) = (&self.before, &self.after) else {
+            return false;
+        };
+        before.addresses().eq(after.addresses())
+            && !sets.iter().any(|set| set.deletes_on(before, after))
+    }
+
+    /// The sets that stop selecting the cluster, and those that start to.
+    pub fn moves(&self, sets: &[ApplicationSet]) -> [BTreeSet<Arc<User>>; 2] {
+        let selects = |set: &ApplicationSet, cluster: &Option<ArgoCluster>| {
+            cluster.as_ref().is_some_and(|it| set.selects(it))
+        };
+        [(&self.before, &self.after), (&self.after, &self.before)].map(|(with, without)| {
+            let moved = sets.iter();
+            let moved = moved.filter(|set| selects(set, with) && !selects(set, without));
+            moved.map(|set| Arc::clone(&set.id)).collect()
+        })
+    }
+
+    pub fn harm(&self, usage: &impl Lookup, sets: &[ApplicationSet]) -> Result<Harm, UsageUnknown> {
+        let mut harm = Harm::default();
+        let after = self.after.as_ref();
+        let mut hidden = None;
+        if let Some(after) = after {
+            // Argo CD refuses a name that two clusters have.
+            let name = Address::name(&after.name);
+            let is_new = self.before.as_ref().is_none_or(|it| it.name != after.name);
+            if is_new && others_at(usage, after, name.clone())?.len() == 1 {
+                harm.lost = usage.applications_at(&after.namespace, name)?;
+            }
+            // The first Secret for the hub takes the place of the built-in cluster.
+            if others_at(usage, after, Address::server(&after.server))?.is_empty() {
+                hidden = after.built_in();
+            }
+        }
+        let Some(before) = self.before.as_ref().or(hidden.as_ref()) else {
+            return Ok(harm);
+        };
+
+        let (name, server) = (Address::name(&before.name), Address::server(&before.server));
+        let at_server = match after.filter(|after| after.server == before.server) {
+            Some(after) => Some(after.clone()),
+            None => (others_at(usage, before, server.clone())?.first())
+                .map(|twin| ArgoCluster::clone(twin))
+                .or_else(|| before.built_in()),
+        };
+        let successor = after.or(at_server.as_ref());
+        let name_resolves = successor.is_some_and(|it| it.name == before.name)
+            || !others_at(usage, before, name.clone())?.is_empty();
+
+        for (address, resolves) in [(name, name_resolves), (server, at_server.is_some())] {
+            let is_by_server = matches!(address, Some(Address::Server(_)));
+            for application in usage.applications_at(&before.namespace, address)? {
+                let generated = application.generated.as_ref();
+                let set = generated.and_then(|it| sets.iter().find(|set| set.id == it.set));
+                let set = set.zip(successor);
+                let is_dropped = set.is_some_and(|(set, it)| set.deletes_on(before, it));
+                let keeps_workloads = set.is_some_and(|(set, _)| set.preserves_resources)
+                    && generated.is_some_and(|it| !it.cascades);
+                // A cluster generator gives its Applications the new server.
+                let follows =
+                    is_by_server && !is_dropped && set.is_some_and(|(set, it)| set.selects(it));
+                if !resolves && !follows {
+                    harm.lost.push(application.clone());
+                }
+                if is_dropped && !keeps_workloads {
+                    harm.deleted.push(application);
+                }
+            }
+        }
+        for set in sets {
+            let is_fatal = match successor {
+                Some(successor) => set.deletes_on(before, successor),
+                None => set.deletes && set.selects(before),
+            };
+            if is_fatal {
+                let elsewhere = deployed_elsewhere(usage, set, before)?;
+                let is_new = |it: &Use| !harm.lost.contains(it) && !harm.deleted.contains(it);
+                harm.deleted
+                    .extend(Vec::from_iter(elsewhere.into_iter().filter(is_new)));
+            }
+        }
+        Ok(harm)
+    }
+}
+
+/// The Applications that ApplicationSets would delete, wherever they deploy to, if the copies of
+/// `cluster` went.
+pub fn generated_for(
+    cluster: &str,
+    usage: &impl Lookup,
+    sets: &[ApplicationSet],
+) -> Result<Vec<Use>, UsageUnknown> {
+    let mut all = Vec::new();
+    for copy in usage.find(&[Key::CopyOf(cluster.into())])?.argo_clusters {
+        let removal = ArgoEdit::removal(ArgoCluster::clone(&copy));
+        all.extend(removal.harm(usage, sets)?.deleted);
+    }
+    Ok(all)
+}
+
+/// The Applications that `set` makes for `cluster` and sends, with their workloads, to one fixed
+/// destination. Only their names can tell which cluster's they are; if none does, all count.
+fn deployed_elsewhere(
+    usage: &impl Lookup,
+    set: &ApplicationSet,
+    cluster: &ArgoCluster,
+) -> Result<Vec<Use>, UsageUnknown> {
+    let mut found = usage.applications_at(&cluster.namespace, set.fixed_destination.clone())?;
+    found.retain(|it| {
+        let generated = it.generated.as_ref();
+        generated.is_some_and(|it| it.set == set.id && (it.cascades || !set.preserves_resources))
+    });
+    let is_named = |it: &Use| it.user.name.contains(&cluster.name);
+    if found.iter().any(is_named) {
+        found.retain(is_named);
+    }
+    Ok(found)
+}
+
+/// The other Secrets of the same Argo CD that have this address.
+fn others_at(
+    usage: &impl Lookup,
+    cluster: &ArgoCluster,
+    address: Option<Address>,
+) -> Result<Vec<Arc<ArgoCluster>>, UsageUnknown> {
+    let key = address.map(|it| Key::ArgoSecret(cluster.namespace.as_str().into(), it));
+    let mut found = usage.find(key.as_slice())?.argo_clusters;
+    found.retain(|other| other.secret != cluster.secret);
+    Ok(found)
+}

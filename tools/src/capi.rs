@@ -1,0 +1,98 @@
+//! Cluster API. Its `Cluster`, in either version, is something to join; none of its objects uses one.
+
+use fleet_core::foreign::{Crd, Guarded};
+use kube_core::ObjectMeta;
+use serde::Deserialize;
+
+use crate::{integrations::List, tool::Description};
+
+pub(crate) static DESCRIPTION: Description = Description {
+    lists: &[List::AutoJoin],
+    ..Description::EMPTY
+};
+
+pub const CLUSTERS: Crd = Crd {
+    group: "cluster.x-k8s.io",
+    plural: "clusters",
+    kind: "Cluster",
+    versions: &["v1beta2", "v1beta1"],
+};
+
+const PAUSED: &str = "cluster.x-k8s.io/paused";
+
+/// The Secret beside a Cluster that holds its kubeconfig.
+pub fn kubeconfig_secret(cluster: &str) -> String {
+    format!("{cluster}-kubeconfig")
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Spec {
+    paused: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    phase: Option<String>,
+    /// Only in v1beta1.
+    control_plane_ready: Option<bool>,
+    /// Only in v1beta2.
+    initialization: Option<Initialization>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Initialization {
+    control_plane_initialized: Option<bool>,
+}
+
+/// Whether the control plane has ever come up. It says nothing of its health now.
+pub fn is_control_plane_ready(status: &Guarded<Status>) -> bool {
+    status.get().is_ok_and(|status| {
+        let initialization = status.initialization.as_ref();
+        initialization.and_then(|steps| steps.control_plane_initialized) == Some(true)
+            || status.control_plane_ready == Some(true)
+    })
+}
+
+/// Whether it has infrastructure and an endpoint, if not yet a control plane.
+pub fn is_provisioned(status: &Guarded<Status>) -> bool {
+    status
+        .get()
+        .is_ok_and(|status| status.phase.as_deref() == Some("Provisioned"))
+}
+
+pub fn is_paused(spec: &Guarded<Spec>, metadata: &ObjectMeta) -> bool {
+    spec.get().is_ok_and(|spec| spec.paused == Some(true))
+        || metadata
+            .annotations
+            .iter()
+            .any(|all| all.contains_key(PAUSED))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn the_control_plane_is_read_in_either_version() {
+        for (status, is_ready) in [
+            (json!({"controlPlaneReady": true}), true),
+            (
+                json!({"initialization": {"controlPlaneInitialized": true}}),
+                true,
+            ),
+            (
+                json!({"controlPlaneReady": false, "initialization": {}}),
+                false,
+            ),
+            (json!({"controlPlaneReady": "yes"}), false),
+            (json!(null), false),
+        ] {
+            let read = from_value(status.clone()).unwrap();
+            assert_eq!(is_control_plane_ready(&read), is_ready, "{status}");
+        }
+    }
+}

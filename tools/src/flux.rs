@@ -1,0 +1,95 @@
+//! Flux. A Kustomization or a HelmRelease names a kubeconfig Secret in its own namespace.
+
+use fleet_core::{
+    Connection, Trust,
+    kubeconfig::{self, Export},
+    secret::SecretView,
+};
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube_core::ResourceExt;
+
+use crate::{
+    copies::{Format, Obstacle, Rendering},
+    integrations::List,
+    tool::Description,
+    usage::{Key, Kind, Object, References, Scope},
+};
+
+/// The key under which a copy has its kubeconfig.
+pub const KUBECONFIG_KEY: &str = "value";
+
+pub(crate) static DESCRIPTION: Description = Description {
+    lists: &[List::Publish],
+    usual_namespace: Some("flux-system"),
+    kinds: &[
+        Kind {
+            group: "kustomize.toolkit.fluxcd.io",
+            resource: "kustomizations",
+            name: "Kustomization.kustomize.toolkit.fluxcd.io",
+            scope: Scope::EntryNamespaces,
+            read,
+            ..Kind::DEFAULTS
+        },
+        Kind {
+            group: "helm.toolkit.fluxcd.io",
+            resource: "helmreleases",
+            name: "HelmRelease.helm.toolkit.fluxcd.io",
+            scope: Scope::EntryNamespaces,
+            read,
+            ..Kind::DEFAULTS
+        },
+    ],
+    format: Some(&FluxCopy),
+    ways_out: |_| {
+        vec!["To keep a Flux object's workloads, set spec.suspend before you delete it; to remove them, delete it and wait until it is gone".into()]
+    },
+    when_stranded: "a Kustomization that is deleted now hangs on its finalizer, and a HelmRelease leaves its release; join it again under the same name, or set spec.suspend on each and then delete it, which leaves its workloads",
+};
+
+fn read(object: Object<'_>, found: &mut References) -> Result<(), String> {
+    let reference = object.json.get("spec").get("kubeConfig").get("secretRef");
+    if let Some(secret) = reference.get("name").text().filter(|it| it.len() <= 253) {
+        found.insert(secret.strip_prefix(FluxCopy.prefix()).unwrap_or_default());
+        if object.is_in_registry {
+            found.keys.push(Key::RegistrySecret(secret.into()));
+        }
+    }
+    Ok(())
+}
+
+pub struct FluxCopy;
+
+impl Format for FluxCopy {
+    fn prefix(&self) -> &'static str {
+        "fleet-kubeconfig-"
+    }
+
+    fn is_readable(&self, copy: &Secret) -> bool {
+        SecretView::from(copy).value(KUBECONFIG_KEY).is_some()
+    }
+
+    fn connection(&self, copy: &Secret) -> Option<Connection> {
+        kubeconfig::stored(SecretView::from(copy).value(KUBECONFIG_KEY)?).ok()
+    }
+
+    /// Flux drops `insecure-skip-tls-verify` in silence, and sends no credential over plain HTTP.
+    fn obstacle(&self, _: &str, Connection { server, .. }: &Connection) -> Option<Obstacle> {
+        let is_verified = server.endpoint.is_https() && server.trust != Trust::Insecure;
+        (!is_verified).then_some(Obstacle::UnverifiedTls)
+    }
+
+    /// The label makes Flux reconcile the Secret's users when it appears or changes.
+    fn start(&self, copy: &mut Secret, _: &Rendering<'_>) {
+        (copy.labels_mut()).insert("reconcile.fluxcd.io/watch".into(), "Enabled".into());
+    }
+
+    fn fill(&self, copy: &mut Secret, rendering: &Rendering<'_>) {
+        let (cluster, connection) = (rendering.cluster.name(), rendering.connection);
+        let mut export = Export::default();
+        export.add_user(cluster, &connection.credential);
+        export.add_context(cluster, &connection.server, Some(cluster), None);
+        let text = format!("{:#}\n", export.finish(Some(cluster)));
+        let data = copy.data.get_or_insert_default();
+        data.insert(KUBECONFIG_KEY.into(), ByteString(text.into_bytes()));
+    }
+}

@@ -1,0 +1,70 @@
+//! The selector rule for KubeVela, which removes an Application's workloads from a cluster that its
+//! topology policy has stopped selecting.
+
+use fleet_core::{
+    keys::annotation::LEAVE,
+    labels::{self, Labels},
+    rules::{Refusal, Rule},
+    text::{first_few, printable},
+};
+
+use crate::{
+    rules::leave::granted,
+    usage::{Key, Lookup, UsageUnknown, User},
+};
+
+/// Each `KEY=VALUE` that an edit removes or changes. The system's own labels follow the credential.
+pub fn lost_labels(old: &Labels, new: &Labels) -> Vec<String> {
+    let lost = old
+        .iter()
+        .filter(|&(key, value)| new.get(key) != Some(value));
+    let lost = lost.filter(|(key, _)| !labels::is_internal(key));
+    lost.map(|(key, value)| format!("{key}={value}")).collect()
+}
+
+/// The KubeVela Applications that are on a cluster, and select it by a label that it is losing.
+pub struct Displaced {
+    /// As `NAMESPACE/NAME`.
+    pub applications: Vec<String>,
+}
+
+impl Displaced {
+    /// `lost` comes from [`lost_labels`].
+    pub fn find(cluster: &str, lost: &[String], usage: &impl Lookup) -> Result<Self, UsageUnknown> {
+        let labels = lost.iter().map(|it| Key::SelectedLabel(it.as_str().into()));
+        let keys = Vec::from_iter(labels.chain([Key::AnyLabel]));
+        let selecting = usage.find(&keys)?.uses;
+        let mut placed = usage.find(&[Key::Cluster(cluster.into())])?.uses;
+        // Any Application may refer to a Policy object of its own namespace.
+        let selects_for = |selector: &User, application: &User| {
+            selector == application
+                || &*selector.kind == "Policy" && selector.namespace == application.namespace
+        };
+        placed.retain(|it| {
+            &*it.user.kind == "Application"
+                && selecting.iter().any(|one| selects_for(&one.user, &it.user))
+        });
+        let applications = placed.iter().map(|it| {
+            let namespace = it.user.namespace.as_deref().unwrap_or_default();
+            format!("{namespace}/{}", it.user.name)
+        });
+        Ok(Self {
+            applications: applications.collect(),
+        })
+    }
+
+    /// Refuses the edit, unless its annotations newly name each of the Applications.
+    pub fn require_leave(&self, cluster: &str, old: &Labels, new: &Labels) -> Result<(), Refusal> {
+        let granted = granted(old, new);
+        if (self.applications.iter()).all(|it| granted.contains(it.as_str())) {
+            return Ok(());
+        }
+        let message = format!(
+            "with these labels, KubeVela would remove the workloads of Application {} from cluster \"{}\"; to keep them, first change the Application's selector; to remove them, annotate the cluster {LEAVE}={} in the same write, as `kubectl fleet label … --force` does",
+            first_few(&self.applications, 5),
+            printable(cluster),
+            self.applications.join(","),
+        );
+        Err(Rule::Selector.refuse(message))
+    }
+}

@@ -1,0 +1,26 @@
+//! All that the fleet knows of other tools. Nothing here does any I/O.
+//!
+//! Each tool has a module, and [`Tool`] is how the other crates ask any of them. The remaining
+//! modules are what the tools share: the [`Cluster`], the [`integrations`] that a hub has, the
+//! [`usage`] of clusters, their [`copies`], and the [`rules`] that weigh those.
+
+pub mod argocd;
+pub mod capi;
+pub mod clusterprofile;
+pub mod flux;
+pub mod kubevela;
+pub mod ocm;
+
+mod cluster;
+pub mod copies;
+pub mod integrations;
+mod member;
+pub mod rules;
+mod tool;
+pub mod usage;
+
+pub use self::{
+    cluster::{Cluster, Engine},
+    member::Member,
+    tool::Tool,
+};

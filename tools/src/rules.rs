@@ -1,0 +1,19 @@
+//! The rules that weigh other tools' objects, as functions without I/O. Those that a cluster's own
+//! Secret decides are in `fleet_core::rules`.
+
+mod cluster_edit;
+mod in_use;
+pub(crate) mod leave;
+mod selector;
+mod tool_secret;
+
+pub use self::{
+    cluster_edit::{ClusterEdit, Consequences},
+    in_use::{all_users, require_secret_unused, require_unused},
+    leave::leave_value,
+    selector::{require_leave, sets_of},
+    tool_secret::{Evidence, SecretWrite, Verdict},
+};
+
+/// How many objects a refusal names.
+pub(crate) const USERS_NAMED: usize = 5;

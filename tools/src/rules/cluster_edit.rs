@@ -1,0 +1,141 @@
+//! An edit of a cluster is judged by what it will do to its copies, so that a copy that is in
+//! step never has to refuse what its source admitted.
+
+use fleet_core::endpoint::Endpoint;
+use fleet_core::keys::annotation::FORCE_DETACH_UNTIL;
+use fleet_core::labels::Labels;
+use fleet_core::rules::{Disruption, Refusal};
+use fleet_core::secret::SecretView;
+
+use super::require_secret_unused;
+use crate::Tool;
+use crate::argocd::{ApplicationSet, ArgoCluster, ArgoEdit, Harm};
+use crate::integrations::{Integrations, Publish, carried_labels};
+use crate::usage::{Key, Lookup, UsageUnknown, Use, User};
+
+/// An update of a cluster Secret.
+#[derive(Clone, Copy)]
+pub struct ClusterEdit<'a> {
+    pub before: SecretView<'a>,
+    pub after: SecretView<'a>,
+}
+
+/// What the `publish` controller will do after a [`ClusterEdit`], and to whom.
+#[derive(Debug, Default)]
+pub struct Consequences {
+    /// The users of the copies that would be removed.
+    unpublished: Vec<Use>,
+    pub harm: Harm,
+    /// The ApplicationSets that would stop selecting the cluster.
+    pub left: Vec<User>,
+    /// Those that would start to.
+    pub entered: Vec<User>,
+}
+
+impl ClusterEdit<'_> {
+    /// Whether a copy that is a Secret would come, go, or change in more than its
+    /// credential.
+    pub fn reaches_copies(&self, integrations: &Integrations) -> bool {
+        integrations.publish.iter().any(|entry| {
+            let (did, does) = self.is_selected_by(entry);
+            let differs = || self.new_endpoint().is_some() || self.relabels(entry);
+            match entry.kind {
+                Tool::ArgoCd => did != does || does && differs(),
+                tool => tool.format().is_some() && did != does,
+            }
+        })
+    }
+
+    pub fn consequences(
+        &self,
+        integrations: &Integrations,
+        usage: &impl Lookup,
+        sets: &[ApplicationSet],
+    ) -> Result<Consequences, UsageUnknown> {
+        let mut all = Consequences::default();
+        let keys = [Key::Cluster, Key::CopyOf].map(|key| key(self.before.name.into()));
+        let found = usage.find(&keys)?;
+        // Other tools' objects name a copy in their own namespace.
+        for entry in (integrations.publish.iter()).filter(|entry| entry.kind != Tool::ArgoCd) {
+            if self.is_selected_by(entry) == (true, false) {
+                let users = found
+                    .uses
+                    .iter()
+                    .filter(|it| it.is_in(entry.kind, &entry.namespace));
+                all.unpublished.extend(users.cloned());
+            }
+        }
+        for entry in integrations.published(Tool::ArgoCd) {
+            let mut copies = found.argo_clusters.iter();
+            let stored = copies.find(|copy| copy.namespace == entry.namespace);
+            let copy = match stored {
+                Some(stored) => ArgoCluster::clone(stored),
+                None => ArgoCluster::bare_copy(&entry.namespace, self.before),
+            };
+            let (did, does) = self.is_selected_by(entry);
+            let before = relabelled(copy, entry, &Labels::new(), self.before.labels);
+            let mut after =
+                relabelled(before.clone(), entry, self.before.labels, self.after.labels);
+            if let Some(endpoint) = self.new_endpoint() {
+                after.server = endpoint.to_string();
+            }
+            if did && !does && stored.is_some() {
+                let mut users = usage.applications_on(&before)?;
+                let mut generated = ArgoEdit::removal(before.clone()).harm(usage, sets)?.deleted;
+                generated.retain(|it| !users.contains(it));
+                users.append(&mut generated);
+                all.unpublished.append(&mut users);
+            }
+            let Some(edit) = ArgoEdit::new(did.then_some(before), does.then_some(after)) else {
+                continue;
+            };
+            if did && does && stored.is_some() {
+                let Harm { lost, deleted } = edit.harm(usage, sets)?;
+                all.harm.lost.extend(lost);
+                all.harm.deleted.extend(deleted);
+            }
+            let [left, entered] = edit.moves(sets).map(|sets| sets.into_iter());
+            all.left.extend(left.map(|set| User::clone(&set)));
+            all.entered.extend(entered.map(|set| User::clone(&set)));
+        }
+        Ok(all)
+    }
+
+    fn is_selected_by(&self, entry: &Publish) -> (bool, bool) {
+        (
+            entry.selects(self.before.labels),
+            entry.selects(self.after.labels),
+        )
+    }
+
+    fn relabels(&self, entry: &Publish) -> bool {
+        let carried = |labels| carried_labels(labels, entry.labels.as_ref());
+        carried(self.before.labels) != carried(self.after.labels)
+    }
+
+    fn new_endpoint(&self) -> Option<Endpoint> {
+        let endpoint = self.after.endpoint().ok()?;
+        (self.before.endpoint().as_ref() != Ok(&endpoint)).then_some(endpoint)
+    }
+}
+
+/// The copy once its source's labels have gone from `old` to `new`. Others' labels on it stay.
+fn relabelled(mut copy: ArgoCluster, entry: &Publish, old: &Labels, new: &Labels) -> ArgoCluster {
+    let carried = |labels| carried_labels(labels, entry.labels.as_ref());
+    for key in carried(old).keys() {
+        copy.labels.remove(key);
+    }
+    copy.labels.extend(carried(new));
+    copy
+}
+
+impl Consequences {
+    /// The in-use rule. The selector rule judges the rest of the harm.
+    pub fn require_unused(&self, cluster: &str) -> Result<(), Refusal> {
+        let subject = format!("cluster \"{cluster}\"");
+        let force =
+            format!("in the same write set {FORCE_DETACH_UNTIL} to a time within five minutes");
+        require_secret_unused(&subject, Disruption::Unpublish, &self.unpublished, &force)?;
+        require_secret_unused(&subject, Disruption::Move, &self.harm.lost, &force)
+    }
+}

@@ -1,0 +1,80 @@
+//! The in-use rule: nothing may take a cluster, or a copy of it, from the objects that use it.
+
+use fleet_core::{
+    rules::{Disruption, Refusal, Rule},
+    text::first_few,
+};
+
+use super::USERS_NAMED;
+use crate::{
+    Tool,
+    argocd::{ApplicationSet, generated_for},
+    usage::{Lookup, UsageUnknown, Use},
+};
+
+/// The users of a cluster, and the Applications that ApplicationSets make for it and deploy elsewhere.
+pub fn all_users(
+    cluster: &str,
+    usage: &impl Lookup,
+    sets: &[ApplicationSet],
+) -> Result<Vec<Use>, UsageUnknown> {
+    let mut uses = usage.uses_of(cluster)?;
+    let mut generated = generated_for(cluster, usage, sets)?;
+    generated.retain(|it| !uses.contains(it));
+    uses.append(&mut generated);
+    Ok(uses)
+}
+
+pub fn require_unused(cluster: &str, how: Disruption, uses: &[Use]) -> Result<(), Refusal> {
+    let force = format!("run `kubectl fleet detach {cluster} --force`");
+    require_secret_unused(&format!("cluster \"{cluster}\""), how, uses, &force)
+}
+
+/// As [`require_unused`], for any `subject`. `force` says how to override the rule for it.
+pub fn require_secret_unused(
+    subject: &str,
+    how: Disruption,
+    uses: &[Use],
+    force: &str,
+) -> Result<(), Refusal> {
+    let count = match uses.len() {
+        0 => return Ok(()),
+        1 => "1 object".to_owned(),
+        total => format!("{total} objects"),
+    };
+    let mut sentences = vec![format!(
+        "{subject} is in use by {count} ({}){}; move them off it first, or {force}",
+        first_few(uses, USERS_NAMED),
+        how.consequence(),
+    )];
+    for &tool in Tool::ALL {
+        let of_tool = Vec::from_iter(uses.iter().filter(|it| it.user.tool() == Some(tool)));
+        if !of_tool.is_empty() {
+            sentences.extend((tool.description().ways_out)(&of_tool));
+        }
+    }
+    Err(Rule::InUse.refuse(sentences.join(". ")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::usage::User;
+
+    #[test]
+    fn a_refusal_names_the_first_users_and_the_total() {
+        assert_eq!(require_unused("c", Disruption::Delete, &[]), Ok(()));
+        let uses = ["a", "b", "c", "d", "e", "f", "g"].map(|name| Use {
+            user: User {
+                kind: "Job".into(),
+                namespace: None,
+                name: name.into(),
+            }
+            .into(),
+            generated: None,
+        });
+        let refusal = require_unused("c", Disruption::Delete, &uses).unwrap_err();
+        let named = "7 objects (Job a, Job b, Job c, Job d, Job e and 2 more)";
+        assert!(refusal.message.contains(named), "{refusal}");
+    }
+}

@@ -1,0 +1,92 @@
+//! The list of tools, and what each says about itself.
+
+use std::fmt;
+
+use k8s_openapi::api::core::v1::Secret;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    copies::{Format, cluster_of},
+    integrations::List,
+    usage::{Kind, Use},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tool {
+    ArgoCd,
+    Flux,
+    ClusterProfile,
+    KubeVela,
+    Ocm,
+    Capi,
+}
+
+/// What one tool's module says about that tool.
+pub struct Description {
+    /// The lists of `integrations.yaml` that may name the tool.
+    pub lists: &'static [List],
+    /// Where the tool is usually installed, for an entry that is added without a namespace.
+    pub usual_namespace: Option<&'static str>,
+    /// Which of the tool's objects use a cluster.
+    pub kinds: &'static [Kind],
+    /// What the tool's copy of a cluster holds, if that is a Secret.
+    pub format: Option<&'static dyn Format>,
+    /// For a refusal: sentences on how to take these objects of the tool off a cluster.
+    pub ways_out: fn(&[&Use]) -> Vec<String>,
+    /// What becomes of the tool's objects when their cluster is detached by force, and what to do.
+    pub when_stranded: &'static str,
+}
+
+impl Description {
+    pub const EMPTY: Self = Self {
+        lists: &[],
+        usual_namespace: None,
+        kinds: &[],
+        format: None,
+        ways_out: |_| Vec::new(),
+        when_stranded: "join it again under the same name, or take it out of them",
+    };
+}
+
+impl Tool {
+    pub const ALL: &[Self] = &[
+        Self::ArgoCd,
+        Self::Flux,
+        Self::ClusterProfile,
+        Self::KubeVela,
+        Self::Ocm,
+        Self::Capi,
+    ];
+
+    pub fn description(self) -> &'static Description {
+        match self {
+            Self::ArgoCd => &crate::argocd::DESCRIPTION,
+            Self::Flux => &crate::flux::DESCRIPTION,
+            Self::ClusterProfile => &crate::clusterprofile::DESCRIPTION,
+            Self::KubeVela => &crate::kubevela::DESCRIPTION,
+            Self::Ocm => &crate::ocm::DESCRIPTION,
+            Self::Capi => &crate::capi::DESCRIPTION,
+        }
+    }
+
+    pub fn format(self) -> Option<&'static dyn Format> {
+        self.description().format
+    }
+
+    /// The tool that `secret` is a copy for, if any. Several tools may share a namespace.
+    pub fn of_copy(secret: &Secret) -> Option<Self> {
+        cluster_of(secret)?;
+        let tools = || Self::ALL.iter().copied();
+        let named = tools().find(|tool| tool.format().is_some_and(|it| it.has_named(secret)));
+        named
+            .or_else(|| tools().find(|tool| tool.format().is_some_and(|it| it.was_adopted(secret))))
+    }
+}
+
+/// As `integrations.yaml` spells it.
+impl fmt::Display for Tool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,107 @@
+//! How a tool says which of its objects use a cluster.
+
+use std::collections::BTreeSet;
+
+use fleet_core::{json::Node, keys::LOCAL};
+
+use super::{Key, Role, User};
+
+const MAX_NAMES: usize = 10_000;
+/// Kubernetes allows no object a longer name.
+const MAX_NAME_BYTES: usize = 253;
+
+/// One kind of a tool's objects that can name clusters.
+#[derive(Debug)]
+pub struct Kind {
+    pub group: &'static str,
+    pub resource: &'static str,
+    /// What messages call an object of this kind.
+    pub name: &'static str,
+    /// `None` if the hub is asked which version it serves.
+    pub version: Option<&'static str>,
+    pub scope: Scope,
+    /// A label selector that leaves out the objects of no interest.
+    pub selector: Option<&'static str>,
+    pub is_metadata_enough: bool,
+    /// Adds what one object refers to, or says why that cannot be told. What a platform puts on
+    /// every cluster must be left out, or no cluster could ever be detached.
+    pub read: fn(Object<'_>, &mut References) -> Result<(), String>,
+}
+
+impl Kind {
+    pub const DEFAULTS: Self = Self {
+        group: "",
+        resource: "",
+        name: "",
+        version: None,
+        scope: Scope::Always,
+        selector: None,
+        is_metadata_enough: false,
+        read: |_, _| Ok(()),
+    };
+}
+
+impl PartialEq for Kind {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+/// When and where the objects of a kind are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// In every namespace, on any hub.
+    Always,
+    /// In every namespace, once `integrations.yaml` has an entry for the tool.
+    WithAnEntry,
+    /// In the namespace of each entry for the tool.
+    EntryNamespaces,
+}
+
+/// One object that is being read.
+#[derive(Clone, Copy)]
+pub struct Object<'a> {
+    pub json: Node<'a>,
+    pub labels: Node<'a>,
+    pub user: &'a User,
+    /// Whether it was read for an entry in the registry namespace, beside the clusters' own Secrets.
+    pub is_in_registry: bool,
+}
+
+/// What one object has been found to refer to so far.
+#[derive(Default)]
+pub struct References {
+    clusters: BTreeSet<Box<str>>,
+    pub(crate) keys: Vec<Key>,
+    pub(crate) role: Role,
+}
+
+impl References {
+    /// Adds a cluster by its name.
+    pub fn insert(&mut self, name: &str) {
+        // An empty name means the hub, which cannot be detached.
+        let is_member = (1..=MAX_NAME_BYTES).contains(&name.len()) && name != LOCAL;
+        if is_member && self.clusters.len() <= MAX_NAMES && !self.clusters.contains(name) {
+            self.clusters.insert(name.into());
+        }
+    }
+
+    pub fn take_clusters(&mut self) -> Result<Box<[Box<str>]>, String> {
+        if self.clusters.len() > MAX_NAMES {
+            return Err(format!("it names more than {MAX_NAMES} clusters"));
+        }
+        Ok(std::mem::take(&mut self.clusters).into_iter().collect())
+    }
+
+    /// Adds the strings at `path`, in which `*` stands for every item of a list.
+    pub fn find(&mut self, node: Node<'_>, path: &[&str]) {
+        match path {
+            [] => self.insert(&node.text().unwrap_or_default()),
+            ["*", rest @ ..] => node
+                .items()
+                .into_iter()
+                .for_each(|item| self.find(item, rest)),
+            [key, rest @ ..] => self.find(node.get(key), rest),
+        }
+    }
+}

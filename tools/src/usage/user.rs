@@ -1,0 +1,55 @@
+//! An object that names a cluster.
+
+use std::fmt;
+use std::sync::Arc;
+
+use fleet_core::json::Node;
+use serde::Serialize;
+
+use crate::Tool;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct User {
+    /// With its group, as in `Application.argoproj.io`, unless it is KubeVela's or OCM's.
+    pub kind: Arc<str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<Box<str>>,
+    pub name: Box<str>,
+}
+
+impl User {
+    /// Which object `metadata` belongs to, and its resource version.
+    pub fn of(kind: &Arc<str>, metadata: Node<'_>) -> (Self, Box<str>) {
+        let fields = metadata.fields(["namespace", "name", "resourceVersion"]);
+        let [namespace, name, version] = fields.map(|field| field.text().map(Box::<str>::from));
+        let (kind, name) = (Arc::clone(kind), name.unwrap_or_default());
+        (
+            Self {
+                kind,
+                namespace,
+                name,
+            },
+            version.unwrap_or_default(),
+        )
+    }
+
+    /// `None` for an object that only a usage rule of the policy knows.
+    pub fn tool(&self) -> Option<Tool> {
+        let has_kind = |tool: &Tool| {
+            tool.description()
+                .kinds
+                .iter()
+                .any(|it| it.name == &*self.kind)
+        };
+        Tool::ALL.iter().copied().find(has_kind)
+    }
+}
+
+impl fmt::Display for User {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
+            None => write!(f, "{} {}", self.kind, self.name),
+        }
+    }
+}
