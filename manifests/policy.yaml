@@ -1,3 +1,4 @@
+# Generated from chart/templates/policy.yaml by generate.sh. Edit that.
 apiVersion: v1
 kind: ConfigMap
 metadata:

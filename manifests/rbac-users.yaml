@@ -1,33 +1,4 @@
-# Every user's plugin reads the policy, and whether the webhook is installed.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-policy-reader
-  namespace: kubectl-fleet-system
-  labels:
-    app.kubernetes.io/part-of: kubectl-fleet
-rules:
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [fleet-policy]
-    verbs: [get]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: fleet-policy-reader
-  namespace: kubectl-fleet-system
-  labels:
-    app.kubernetes.io/part-of: kubectl-fleet
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: fleet-policy-reader
-subjects:
-  - apiGroup: rbac.authorization.k8s.io
-    kind: Group
-    name: system:authenticated
----
+# Generated from chart/templates/rbac-users.yaml by generate.sh. Edit that.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -39,21 +10,6 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [fleet-webhook]
     verbs: [get]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: fleet-webhook-reader
-  labels:
-    app.kubernetes.io/part-of: kubectl-fleet
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: fleet-webhook-reader
-subjects:
-  - apiGroup: rbac.authorization.k8s.io
-    kind: Group
-    name: system:authenticated
 ---
 # Bind this to whoever may run `kubectl fleet detach --force`.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -91,3 +47,49 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, patch, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: fleet-webhook-reader
+  labels:
+    app.kubernetes.io/part-of: kubectl-fleet
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: fleet-webhook-reader
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: system:authenticated
+---
+# Every user's plugin reads the policy, and whether the webhook is installed.
+# The right to read the policy outlives a release, as the policy does.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fleet-policy-reader
+  namespace: kubectl-fleet-system
+  labels:
+    app.kubernetes.io/part-of: kubectl-fleet
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [fleet-policy]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: fleet-policy-reader
+  namespace: kubectl-fleet-system
+  labels:
+    app.kubernetes.io/part-of: kubectl-fleet
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: fleet-policy-reader
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: system:authenticated

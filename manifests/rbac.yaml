@@ -1,3 +1,4 @@
+# Generated from chart/templates/rbac.yaml by generate.sh. Edit that.
 # What `fleet-webhook serve` may do. It cannot write a cluster or anything that uses one.
 apiVersion: v1
 kind: ServiceAccount
@@ -79,6 +80,20 @@ rules:
     resources: [events]
     verbs: [create]
 ---
+# For the guard on the namespace and the expiry metric. The server asks for
+# metadata only, but RBAC has no narrower verb.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fleet-webhook-registry
+  namespace: vela-system
+  labels:
+    app.kubernetes.io/part-of: kubectl-fleet
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
@@ -94,20 +109,6 @@ subjects:
   - kind: ServiceAccount
     name: fleet-webhook
     namespace: kubectl-fleet-system
----
-# For the guard on the namespace and the expiry metric. The server asks for
-# metadata only, but RBAC has no narrower verb.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-webhook-registry
-  namespace: vela-system
-  labels:
-    app.kubernetes.io/part-of: kubectl-fleet
-rules:
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

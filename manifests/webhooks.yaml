@@ -1,6 +1,7 @@
-# Fail-closed, so each hook selects as little as it can: an outage blocks changes
-# to clusters and nothing else. The two Secret selectors are disjoint, which
-# makes one call a phase. The server fills in caBundle.
+# Generated from chart/templates/webhooks.yaml by generate.sh. Edit that.
+# The hooks fail closed, so each selects as little as it can: an outage blocks changes to clusters
+# and nothing else. The two Secret selectors are disjoint, which makes one call a phase.
+# No caBundle is set, so an upgrade leaves the one that the server or cert-manager filled in.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:

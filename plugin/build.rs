@@ -1,4 +1,4 @@
 fn main() {
     // `include_dir!` alone would not notice an edited or added manifest.
-    println!("cargo::rerun-if-changed=../manifests");
+    println!("cargo::rerun-if-changed=../manifests/components");
 }

@@ -6,6 +6,7 @@
 
 mod fleet;
 mod forced;
+mod hook;
 mod kubeconfigs;
 mod metrics;
 mod profiles;

@@ -173,7 +173,9 @@ fn derive(old: Option<SecretView<'_>>, new: SecretView<'_>) -> Completed {
         }
     }
 
-    for (key, value) in &offered {
+    let has_server =
+        connection.is_some() || completed.view(new.name).value(data::ENDPOINT).is_some();
+    for (key, value) in offered.iter().filter(|_| has_server) {
         let authored = completed.data.contains_key(key)
             || own_credential && data::CREDENTIALS.contains(&key.as_str())
             || key == data::CA && completed.data.contains_key(data::LEGACY_CA);
@@ -215,7 +217,7 @@ fn default_trust(old: Option<SecretView<'_>>, new: SecretView<'_>) -> Data {
     let earlier = old.or(new.annotation(annotation::RENAMED_FROM).map(|_| new));
     let was_unverified = earlier.is_some_and(|it| it.is_cluster() && !has_ca(it));
     let is_asked = new.asks_to_join() || new.lists_as_derived(data::CA);
-    let applies = is_asked && !was_unverified && new.value(data::ENDPOINT).is_some();
+    let applies = is_asked && !was_unverified;
     Data::from_iter(applies.then(|| (data::CA.to_owned(), Default::default())))
 }
 

@@ -40,9 +40,10 @@ resources:
   limits:
     memory: 512Mi
 env: []
-# The port that the API server dials, and the one for probes and metrics.
+# The port that the API server dials.
 port: 8443
-adminPort: 8080
+# For probes and metrics. By default 8080, or the one after `port` on the host network.
+# adminPort: 8080
 # Each replica then needs a node of its own, on which both ports are free.
 hostNetwork: false
 

@@ -16,10 +16,10 @@ use crate::{
     registry::{Deletion, Registry},
     reservation::Reservation,
     session::Session,
-    token::{self, AccountNames},
+    token::{self, AccountNames, OtherNames},
 };
 
-pub use crate::token::Revoked;
+pub use crate::token::{Forgotten, Revoked};
 
 /// What a detach did on the hub.
 pub enum Detached {
@@ -292,11 +292,12 @@ pub async fn release_forgotten(
     registry: &Registry,
     name: &str,
     admin: &Access,
-) -> Result<Vec<(Minted, Revoked)>> {
+    options: DetachOptions,
+) -> Result<Forgotten> {
     require_encrypted(&admin.server, None)?;
     let revoke = async {
         let session = Session::sign_in(admin, &registry.options.member_client).await?;
-        token::revoke_forgotten(registry, &session, name).await
+        token::revoke_forgotten(registry, &session, name, options).await
     };
     registry.deadline().run(revoke).await
 }
@@ -317,7 +318,8 @@ async fn release_through(
             .iter()
             .map(|one| (one.cluster.name(), &one.minted))
             .collect();
-        let revoked = token::revoke_departed(registry, session, &departed).await?;
+        let revoked =
+            token::revoke_departed(registry, session, &departed, OtherNames::Revoke).await?;
         return Ok(revoked.into_iter().map(Released::Own).collect());
     }
     for one in group {

@@ -98,6 +98,12 @@ pub enum Error {
     CannotMintViaGateway,
     #[error("the role of its token is not recorded, and cannot be read from the member")]
     RoleUnknown,
+    #[error(
+        "somebody has removed clusterrolebinding/{0} from the member, and this would make it again"
+    )]
+    Unbound(String),
+    #[error("the cluster's certificate is verified now, and this kubeconfig would turn that off")]
+    StopsVerifying,
     #[error("a role limits only an account that join makes")]
     RoleWithoutAccount,
     #[error("a namespace is only for an account that join makes")]
@@ -129,7 +135,7 @@ pub enum Error {
         reason: String,
     },
     #[error(
-        "the copy {0} holds it, and no publish entry keeps that in step; add the entry, or take the copy-of label off the copy"
+        "the copy {0} holds it, and no publish entry keeps that in step; add the entry, or delete the copy once nothing uses it"
     )]
     CopyAbandoned(String),
     #[error(

@@ -65,6 +65,8 @@ pub enum Notice<'a> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sharer {
     Cluster(String),
+    /// A name that has left the hub without revoking its token.
+    Former(String),
     /// It restored the token from a backup.
     OtherHub,
     /// A command that is under way, or was cut off, may still store the token.
@@ -77,6 +79,7 @@ impl fmt::Display for Sharer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Cluster(name) => write!(f, "\"{name}\""),
+            Self::Former(name) => write!(f, "the token that was made for \"{name}\""),
             Self::OtherHub => f.write_str("another hub"),
             Self::PendingJoin => f.write_str("an unfinished join"),
             Self::Unknown => f.write_str("perhaps a cluster that you may not list"),

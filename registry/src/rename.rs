@@ -16,6 +16,7 @@ use serde_json::json;
 
 use crate::{
     api,
+    copies::strays,
     deadline::Deadline,
     dry_run::DryRun,
     error::{Error, Result},
@@ -176,6 +177,7 @@ impl Rename<'_> {
             }
             _ => return Err(Error::NewNameTaken(name.to_string())),
         };
+        strays::require_unused(registry, &source.clone().into(), false).await?;
         guard::refuse_if_in_use(registry, &source.name_any(), dry_run).await?;
         let rehearsal = if dry_run.is_on() {
             dry_run

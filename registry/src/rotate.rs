@@ -94,6 +94,7 @@ async fn attempt(
         grant: role.as_deref().map(|cluster_role| Grant {
             cluster_role,
             is_explicit: true,
+            is_asked_for: false,
         }),
         current: Some(&current),
         borrower: names.borrower_of(view),

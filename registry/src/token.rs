@@ -19,6 +19,9 @@ pub(crate) use self::{
     names::AccountNames,
     replacement::{Order, Replacement},
     restore::{Claim, claim, return_borrowed},
-    revoke::{revoke_departed, revoke_forgotten},
+    revoke::{OtherNames, revoke_departed, revoke_forgotten},
 };
-pub use self::{predecessor::Predecessor, revoke::Revoked};
+pub use self::{
+    predecessor::Predecessor,
+    revoke::{Forgotten, Revoked},
+};

@@ -1,6 +1,6 @@
 //! What the hub does for other tools: key `integrations.yaml` of the policy's ConfigMap.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt};
 
 use fleet_core::{
     keys,
@@ -71,7 +71,8 @@ pub struct AutoJoin {
 }
 
 /// One of the three lists in the file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub enum List {
     Guard,
     Publish,
@@ -88,6 +89,13 @@ impl List {
             let names = Vec::from_iter(tools.iter().map(Tool::to_string));
             format!("the kind must be {}, not {kind:?}", names.join(" or "))
         })
+    }
+}
+
+/// As the file spells it.
+impl fmt::Display for List {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
     }
 }
 
@@ -164,16 +172,18 @@ impl Integrations {
         Ok(integrations)
     }
 
+    /// The list, the kind and the namespace of each entry.
+    pub fn entries(&self) -> impl Iterator<Item = (List, Tool, &str)> {
+        let guard = (self.guard.iter()).map(|it| (List::Guard, it.kind, &*it.namespace));
+        let publish = (self.publish.iter()).map(|it| (List::Publish, it.kind, &*it.namespace));
+        let joined = (self.auto_join.iter()).map(|it| (List::AutoJoin, it.kind, &*it.namespace));
+        guard.chain(publish).chain(joined)
+    }
+
     /// For a value that was built or edited; [`Self::parse`] has done it already.
     pub fn check(&self) -> Result<(), BrokenIntegrations> {
-        let guard = self.guard.iter();
-        let guard = guard.map(|entry| ("guard", None, &entry.namespace));
-        let publish = self.publish.iter();
-        let publish = publish.map(|entry| ("publish", Some(entry.kind), &entry.namespace));
-        let auto_join = self.auto_join.iter();
-        let auto_join = auto_join.map(|entry| ("autoJoin", None, &entry.namespace));
         let mut seen = BTreeSet::new();
-        for entry @ (list, _, namespace) in guard.chain(publish).chain(auto_join) {
+        for entry @ (list, _, namespace) in self.entries() {
             let cause = if !is_dns_label(namespace) {
                 format!("{list} names {namespace:?}, which is not a legal namespace")
             } else if namespace == keys::SYSTEM_NAMESPACE {
@@ -235,12 +245,10 @@ impl Integrations {
         self.publish.iter().filter(move |entry| entry.kind == kind)
     }
 
-    /// Where `tool` is guarded or published to.
+    /// The namespaces of the entries for `tool`, in any list.
     pub fn namespaces_of(&self, tool: Tool) -> BTreeSet<&str> {
-        let guarded = self.guard.iter().filter(|entry| entry.kind == tool);
-        let guarded = guarded.map(|entry| entry.namespace.as_str());
-        let published = self.published(tool).map(|entry| entry.namespace.as_str());
-        guarded.chain(published).collect()
+        let entries = self.entries().filter(|&(_, kind, _)| kind == tool);
+        entries.map(|(.., namespace)| namespace).collect()
     }
 }
 

@@ -25,6 +25,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::fleet::{Fleet, Seen};
+use super::hook::Hook;
 use super::queue::Queue;
 use super::recording::Recording;
 use super::report::{Problem, Reporter};
@@ -41,6 +42,7 @@ struct Publisher {
     fleet: Arc<Fleet>,
     format: &'static dyn Format,
     entry: Arc<Publish>,
+    hook: Arc<Hook>,
     /// `None` until the namespace has been listed.
     target: Option<Destination>,
     queue: Queue,
@@ -93,6 +95,7 @@ pub async fn run(
         fleet,
         format,
         entry: entry.into(),
+        hook: Arc::default(),
         target: None,
         queue: Queue::default(),
         reporter,
@@ -194,9 +197,10 @@ impl Publisher {
             target.claim(&write.copy);
         }
         let (fleet, entry) = (Arc::clone(&self.fleet), Arc::clone(&self.entry));
+        let hook = Arc::clone(&self.hook);
         let send = async move {
             let started = Instant::now();
-            let outcome = write.send(&fleet, &entry).await;
+            let outcome = write.send(&fleet, &entry, &hook).await;
             (fleet.context).record_reconcile(outcome.is_ok(), started.elapsed());
             Ended::Write {
                 cluster,
@@ -313,7 +317,12 @@ fn plan(
     forced_until: Option<&str>,
 ) -> Planned {
     let cluster = clusters.by_name.get(name).map(reference);
-    let (verb, copy, fallback) = match target.plan(clusters, name) {
+    let step = target.plan(clusters, name);
+    let needs_hook = match &step {
+        Step::Update { copy, wanted } => copy.labels() != wanted.labels(),
+        step => matches!(step, Step::Delete(_)),
+    };
+    let (verb, copy, fallback) = match step {
         Step::Nothing | Step::InStep(_) => return Planned::Rest(None),
         Step::Delete(copy) if copy.metadata.deletion_timestamp.is_some() => {
             return Planned::Rest(None);
@@ -365,6 +374,7 @@ fn plan(
     let write = Write {
         verb,
         copy,
+        needs_hook,
         fallback,
         grounds,
         forced_until: forced_until.map(str::to_owned),

@@ -16,6 +16,7 @@ use kube::{Api, ResourceExt};
 use tokio::time::timeout;
 
 use super::fleet::{Fleet, Seen};
+use super::hook::Hook;
 use crate::runtime::post_params;
 
 /// Longer than the webhook may take over a delete.
@@ -32,6 +33,8 @@ pub struct Write {
     pub verb: Verb,
     /// As it is to be stored, or as it is to be deleted.
     pub copy: Box<Secret>,
+    /// Whether it deletes the copy or changes its labels, which the webhook must be there to judge.
+    pub needs_hook: bool,
     /// What is stored in its place if an update is refused.
     pub fallback: Option<Box<Secret>>,
     /// The cluster, and after a rename its new name too.
@@ -48,18 +51,18 @@ pub enum Written {
 }
 
 impl Write {
-    pub async fn send(&self, fleet: &Fleet, entry: &Publish) -> Result<Written> {
+    pub async fn send(&self, fleet: &Fleet, entry: &Publish, hook: &Hook) -> Result<Written> {
         let verb = match self.verb {
             Verb::Create => "create",
             Verb::Update => "update",
             Verb::Delete => "delete",
         };
-        let written = timeout(TIMEOUT, self.try_send(fleet, entry)).await;
+        let written = timeout(TIMEOUT, self.try_send(fleet, entry, hook)).await;
         let written = written.context("the API server did not answer").flatten();
         written.with_context(|| format!("cannot {verb} Secret {}", self.copy.name_any()))
     }
 
-    async fn try_send(&self, fleet: &Fleet, entry: &Publish) -> Result<Written> {
+    async fn try_send(&self, fleet: &Fleet, entry: &Publish, hook: &Hook) -> Result<Written> {
         for seen in self.grounds.iter().filter(|_| self.verb != Verb::Create) {
             // Read the policy after the cluster: the cluster may be missing only because the
             // registry has moved to another namespace.
@@ -74,23 +77,32 @@ impl Write {
         }
         let secrets = Api::<Secret>::namespaced(fleet.context.client.clone(), &entry.namespace);
         let (copy, name) = (&*self.copy, self.copy.name_any());
-        let sent = match self.verb {
-            Verb::Create => secrets.create(&post_params(), copy).await.map(|_| true),
-            Verb::Update => {
-                found(secrets.replace(&name, &post_params(), copy).await).map(|it| it.is_some())
+        let send = async {
+            if self.needs_hook {
+                hook.require(fleet, &secrets, &name).await?;
             }
-            Verb::Delete => self.delete(&secrets).await,
+            let is_written = match self.verb {
+                Verb::Create => secrets.create(&post_params(), copy).await.map(|_| true),
+                Verb::Update => {
+                    found(secrets.replace(&name, &post_params(), copy).await).map(|it| it.is_some())
+                }
+                Verb::Delete => self.delete(&secrets).await,
+            };
+            match is_written {
+                Err(error) if has_code(&error, 409) => Ok(false),
+                other => anyhow::Ok(other?),
+            }
         };
-        match sent {
+        match send.await {
             Ok(true) => Ok(Written::Done),
-            Err(error) if !has_code(&error, 409) => {
+            Ok(false) => Ok(Written::Stale),
+            Err(error) => {
                 if let Some(fallback) = &self.fallback {
                     // The first failure is the one to report, and the retry comes here again.
                     let _ = secrets.replace(&name, &post_params(), fallback).await;
                 }
-                Err(error.into())
+                Err(error)
             }
-            _ => Ok(Written::Stale),
         }
     }
 

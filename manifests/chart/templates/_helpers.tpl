@@ -26,6 +26,7 @@ annotations:
 {{- define "fleet.podSpec" -}}
 serviceAccountName: {{ .name }}
 enableServiceLinks: false
+# No user is named by default: the image has a numeric one, and OpenShift assigns its own.
 securityContext:
   {{- toYaml .Values.podSecurityContext | nindent 2 }}
 {{- range $field, $value := pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
@@ -66,7 +67,7 @@ securityContext:
     drop: [ALL]
 {{- end }}
 
-{{/* The policy that the values describe, in the words of the kustomize base. */}}
+{{/* The policy that the values describe. */}}
 {{- define "fleet.policy" -}}
 registryNamespace: {{ toYaml .Values.registryNamespace }}
 mode: {{ .Values.policy.mode }}
@@ -74,3 +75,32 @@ reservedNames: {{ toJson .Values.policy.reservedNames }}
 allowDynamicCredentials: {{ .Values.policy.allowDynamicCredentials }}
 usageRules:{{ with .Values.policy.usageRules }}{{ toYaml . | nindent 2 }}{{ else }} []{{ end }}
 {{ end }}
+
+{{/* The port for probes and metrics. On a node 8080 is often taken, so there it follows the other port. */}}
+{{- define "fleet.adminPort" -}}
+{{ .Values.adminPort | default (ternary (add1 .Values.port) 8080 (or .Values.hostNetwork (eq (int .Values.port) 8080))) }}
+{{- end }}
+
+{{/* How a hook calls the webhook. Takes the chart, the path and the timeout in seconds. */}}
+{{- define "fleet.hook" }}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: {{ (first .).Values.failurePolicy }}
+    timeoutSeconds: {{ last . }}
+    clientConfig:
+      service:
+        name: fleet-webhook
+        namespace: kubectl-fleet-system
+        port: 8443
+        path: {{ index . 1 }}
+{{- end }}
+
+{{/* The rules of a hook for Secrets. Takes the operations. */}}
+{{- define "fleet.hookSecrets" }}
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [secrets]
+        operations: {{ . }}
+        scope: Namespaced
+{{- end }}

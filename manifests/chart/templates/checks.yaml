@@ -1,5 +1,5 @@
 {{- /* Renders nothing. It refuses values that would lose a policy or leave clusters unguarded. */}}
-{{- if eq (int .Values.port) (int .Values.adminPort) }}
+{{- if eq (int .Values.port) (int (include "fleet.adminPort" $)) }}
   {{- fail "port and adminPort must differ" }}
 {{- end }}
 
@@ -81,7 +81,7 @@
 {{- if .Release.IsInstall }}
   {{- with lookup "apps/v1" "Deployment" "kubectl-fleet-system" "fleet-webhook" }}
     {{- range (first .spec.template.spec.containers).ports }}
-      {{- $port := ternary $.Values.port $.Values.adminPort (eq .name "https") }}
+      {{- $port := ternary $.Values.port (include "fleet.adminPort" $) (eq .name "https") }}
       {{- if ne (int .containerPort) (int $port) }}
         {{- fail (printf "the installed webhook has its port %s at %d; take it over with the same port and adminPort, and change them afterwards" .name (int .containerPort)) }}
       {{- end }}

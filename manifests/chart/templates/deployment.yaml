@@ -4,8 +4,8 @@
 {{- if or .Values.ipv6 (ne (int .Values.port) 8443) }}
   {{- $env = append $env (dict "name" "FLEET_LISTEN" "value" (printf "%s:%d" $host (int .Values.port))) }}
 {{- end }}
-{{- if or .Values.ipv6 (ne (int .Values.adminPort) 8080) }}
-  {{- $env = append $env (dict "name" "FLEET_ADMIN_LISTEN" "value" (printf "%s:%d" $host (int .Values.adminPort))) }}
+{{- if or .Values.ipv6 (ne (int (include "fleet.adminPort" $)) 8080) }}
+  {{- $env = append $env (dict "name" "FLEET_ADMIN_LISTEN" "value" (printf "%s:%d" $host (int (include "fleet.adminPort" $)))) }}
 {{- end }}
 {{- if .Values.certManager.enabled }}
   {{- $env = append $env (dict "name" "FLEET_TLS_CERT_FILE" "value" "/etc/fleet/tls/tls.crt") }}
@@ -35,6 +35,7 @@ spec:
       {{- include "fleet.podMetadata" $pod | nindent 6 }}
     spec:
       {{- include "fleet.podSpec" $pod | nindent 6 }}
+      # The drain delay, then the longest review.
       terminationGracePeriodSeconds: 40
       {{- if .Values.hostNetwork }}
       hostNetwork: true
@@ -52,12 +53,13 @@ spec:
             - name: https
               containerPort: {{ .Values.port }}
             - name: admin
-              containerPort: {{ .Values.adminPort }}
+              containerPort: {{ include "fleet.adminPort" . }}
           readinessProbe:
             httpGet:
               path: /readyz
               port: admin
             periodSeconds: 2
+          # The defaults are enough for 10,000 Applications and a large batch of detaches.
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
       {{- if .Values.certManager.enabled }}

@@ -9,7 +9,7 @@ metadata:
     app.kubernetes.io/part-of: kubectl-fleet
     pod-security.kubernetes.io/enforce: {{ $level }}
     pod-security.kubernetes.io/warn: {{ $level }}
-  annotations:
+  annotations: # For Helm alone.
     # It holds the policy and the controllers' Secrets.
     helm.sh/resource-policy: keep
 {{- end }}

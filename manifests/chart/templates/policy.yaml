@@ -7,7 +7,7 @@ metadata:
   namespace: kubectl-fleet-system
   labels:
     app.kubernetes.io/part-of: kubectl-fleet
-  annotations:
+  annotations: # For Helm alone.
     # Kept, since the plugin finds the clusters by it.
     helm.sh/resource-policy: keep
     # Tells the next upgrade whether the policy was edited by hand.

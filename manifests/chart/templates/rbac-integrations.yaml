@@ -1,59 +1,18 @@
-{{- $publish := .Values.integrations.publish }}
-{{- $argocd := include "fleet.namespaces" (list (concat .Values.integrations.guard $publish) "argocd") }}
-{{- $write := "[get, list, watch, create, patch, update, delete]" }}
-
-{{- range fromJsonArray $argocd }}
-{{- include "fleet.integrationRole" (list "ClusterRole" "fleet-webhook" "argocd" .) }}
-  - apiGroups: [argoproj.io]
-    resources: [applications, applicationsets]
-    verbs: [list, watch]
-  - apiGroups: [""]
-    resources: [namespaces]
-    resourceNames: [{{ quote . }}]
-    verbs: [get]
-{{- include "fleet.integrationRole" (list "Role" "fleet-webhook" "argocd" .) }}
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [list, watch]
-{{- end }}
-
-{{- range include "fleet.namespaces" (list $publish "flux") | fromJsonArray }}
-{{- include "fleet.integrationRole" (list "ClusterRole" "fleet-webhook" "flux" .) }}
-  - apiGroups: [""]
-    resources: [namespaces]
-    resourceNames: [{{ quote . }}]
-    verbs: [get]
-{{- include "fleet.integrationRole" (list "Role" "fleet-webhook" "flux" .) }}
-  - apiGroups: [kustomize.toolkit.fluxcd.io]
-    resources: [kustomizations]
-    verbs: [list, watch]
-  - apiGroups: [helm.toolkit.fluxcd.io]
-    resources: [helmreleases]
-    verbs: [list, watch]
-{{- end }}
-
-{{- range $publish }}
-{{- include "fleet.integrationRole" (list "Role" "fleet-controllers" .kind .namespace) }}
-  {{- if eq .kind "clusterprofile" }}
-  - apiGroups: [multicluster.x-k8s.io]
-    resources: [clusterprofiles]
-    verbs: {{ $write }}
-  - apiGroups: [multicluster.x-k8s.io]
-    resources: [clusterprofiles/status]
-    verbs: [patch, update]
-  {{- else }}
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: {{ $write }}
+{{- $seen := list }}
+{{- range $entry := include "fleet.entries" . | fromJsonArray }}
+{{- range .roles }}
+  {{- $labels := dict "app.kubernetes.io/part-of" "kubectl-fleet" "kubectl-fleet.dev/integration" .purpose }}
+  {{- $role := dict "name" (print .account "-" .purpose) "namespace" $entry.namespace "for" .account "labels" $labels }}
+  {{- if .isClusterWide }}
+    {{- $role = dict "name" (print $role.name "-" $entry.namespace) "for" .account "labels" $labels }}
+  {{- end }}
+  {{- /* A guard and a publish entry may share an Argo CD. */}}
+  {{- if not (has $role $seen) }}
+  {{- $seen = append $seen $role }}
+---
+{{ include "fleet.role" $role }}
+  {{- toYaml .rules | replace "NAMESPACE" (quote $entry.namespace) | nindent 2 }}
+{{ include "fleet.binding" $role }}
   {{- end }}
 {{- end }}
-
-{{- range .Values.integrations.autoJoin }}
-{{- include "fleet.integrationRole" (list "Role" "fleet-controllers" "autojoin" .namespace) }}
-  - apiGroups: [cluster.x-k8s.io]
-    resources: [clusters]
-    verbs: [get, list, watch]
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [get]
 {{- end }}

@@ -1,23 +1,19 @@
+{{- $labels := dict "app.kubernetes.io/part-of" "kubectl-fleet" -}}
 # What `fleet-webhook serve` may do. It cannot write a cluster or anything that uses one.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: fleet-webhook
   namespace: kubectl-fleet-system
-  annotations:
+  annotations: # For Helm alone.
     # Pods drain for some seconds after an uninstall, and the next release's Service may send to
     # them. Their tokens would not be valid for a new account, so they would refuse each detach.
     helm.sh/resource-policy: keep
   labels:
     app.kubernetes.io/part-of: kubectl-fleet
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: fleet-webhook
-  labels:
-    app.kubernetes.io/part-of: kubectl-fleet
-rules:
+{{- $role := dict "name" "fleet-webhook" "for" "fleet-webhook" "labels" $labels }}
+{{ include "fleet.role" $role }}
   # What may use a cluster.
   - apiGroups: [core.oam.dev]
     resources: [applications, policies, workflows, resourcetrackers]
@@ -47,30 +43,10 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [fleet-webhook]
     verbs: [get, list, watch, patch]
+{{ include "fleet.binding" $role }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: fleet-webhook
-  labels:
-    app.kubernetes.io/part-of: kubectl-fleet
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: fleet-webhook
-subjects:
-  - kind: ServiceAccount
-    name: fleet-webhook
-    namespace: kubectl-fleet-system
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-webhook
-  namespace: kubectl-fleet-system
-  labels:
-    app.kubernetes.io/part-of: kubectl-fleet
-rules:
+{{- $role = dict "name" "fleet-webhook" "namespace" "kubectl-fleet-system" "for" "fleet-webhook" "labels" $labels }}
+{{ include "fleet.role" $role }}
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [fleet-policy]
@@ -87,49 +63,13 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: fleet-webhook
-  namespace: kubectl-fleet-system
-  labels:
-    app.kubernetes.io/part-of: kubectl-fleet
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: fleet-webhook
-subjects:
-  - kind: ServiceAccount
-    name: fleet-webhook
-    namespace: kubectl-fleet-system
+{{ include "fleet.binding" $role }}
 ---
 # For the guard on the namespace and the expiry metric. The server asks for
 # metadata only, but RBAC has no narrower verb.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-webhook-registry
-  namespace: {{ .Values.registryNamespace | quote }}
-  labels:
-    app.kubernetes.io/part-of: kubectl-fleet
-rules:
+{{- $role = dict "name" "fleet-webhook-registry" "namespace" .Values.registryNamespace "for" "fleet-webhook" "labels" $labels }}
+{{ include "fleet.role" $role }}
   - apiGroups: [""]
     resources: [secrets]
     verbs: [list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: fleet-webhook-registry
-  namespace: {{ .Values.registryNamespace | quote }}
-  labels:
-    app.kubernetes.io/part-of: kubectl-fleet
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: fleet-webhook-registry
-subjects:
-  - kind: ServiceAccount
-    name: fleet-webhook
-    namespace: kubectl-fleet-system
+{{ include "fleet.binding" $role }}

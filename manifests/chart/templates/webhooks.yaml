@@ -1,4 +1,6 @@
-# No caBundle is rendered, so an upgrade leaves the one that the server or cert-manager filled in.
+# The hooks fail closed, so each selects as little as it can: an outage blocks changes to clusters
+# and nothing else. The two Secret selectors are disjoint, which makes one call a phase.
+# No caBundle is set, so an upgrade leaves the one that the server or cert-manager filled in.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -14,51 +16,23 @@ metadata:
 webhooks:
   # First, or it would also be called for each Secret that the next hook labels.
   - name: clusters.kubectl-fleet.dev
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: {{ .Values.failurePolicy }}
-    timeoutSeconds: 10
-    clientConfig:
-      service:
-        name: fleet-webhook
-        namespace: kubectl-fleet-system
-        port: 8443
-        path: /mutate
-    rules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        resources: [secrets]
-        operations: [CREATE, UPDATE]
-        scope: Namespaced
+    {{- include "fleet.hook" (list $ "/mutate" 10) }}
+    {{- include "fleet.hookSecrets" "[CREATE, UPDATE]" }}
     reinvocationPolicy: IfNeeded
     namespaceSelector:
       matchLabels:
-        kubernetes.io/metadata.name: {{ .Values.registryNamespace | quote }}
+        kubernetes.io/metadata.name: {{ toYaml .Values.registryNamespace }}
     objectSelector:
       matchExpressions:
         - key: cluster.core.oam.dev/cluster-credential-type
           operator: Exists
   - name: requested-clusters.kubectl-fleet.dev
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: {{ .Values.failurePolicy }}
-    timeoutSeconds: 10
-    clientConfig:
-      service:
-        name: fleet-webhook
-        namespace: kubectl-fleet-system
-        port: 8443
-        path: /mutate
-    rules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        resources: [secrets]
-        operations: [CREATE, UPDATE]
-        scope: Namespaced
+    {{- include "fleet.hook" (list $ "/mutate" 10) }}
+    {{- include "fleet.hookSecrets" "[CREATE, UPDATE]" }}
     reinvocationPolicy: IfNeeded
     namespaceSelector:
       matchLabels:
-        kubernetes.io/metadata.name: {{ .Values.registryNamespace | quote }}
+        kubernetes.io/metadata.name: {{ toYaml .Values.registryNamespace }}
     objectSelector:
       matchLabels:
         kubectl-fleet.dev/cluster: "true"
@@ -81,49 +55,21 @@ metadata:
 # Permitting a detach takes a list of all that could use the cluster, hence the long timeouts.
 webhooks:
   - name: clusters.kubectl-fleet.dev
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: {{ .Values.failurePolicy }}
-    timeoutSeconds: 30
-    clientConfig:
-      service:
-        name: fleet-webhook
-        namespace: kubectl-fleet-system
-        port: 8443
-        path: /validate
-    rules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        resources: [secrets]
-        operations: [CREATE, UPDATE, DELETE]
-        scope: Namespaced
+    {{- include "fleet.hook" (list $ "/validate" 30) }}
+    {{- include "fleet.hookSecrets" "[CREATE, UPDATE, DELETE]" }}
     namespaceSelector:
       matchLabels:
-        kubernetes.io/metadata.name: {{ .Values.registryNamespace | quote }}
+        kubernetes.io/metadata.name: {{ toYaml .Values.registryNamespace }}
     objectSelector:
       matchExpressions:
         - key: cluster.core.oam.dev/cluster-credential-type
           operator: Exists
   - name: requested-clusters.kubectl-fleet.dev
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: {{ .Values.failurePolicy }}
-    timeoutSeconds: 30
-    clientConfig:
-      service:
-        name: fleet-webhook
-        namespace: kubectl-fleet-system
-        port: 8443
-        path: /validate
-    rules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        resources: [secrets]
-        operations: [CREATE, UPDATE, DELETE]
-        scope: Namespaced
+    {{- include "fleet.hook" (list $ "/validate" 30) }}
+    {{- include "fleet.hookSecrets" "[CREATE, UPDATE, DELETE]" }}
     namespaceSelector:
       matchLabels:
-        kubernetes.io/metadata.name: {{ .Values.registryNamespace | quote }}
+        kubernetes.io/metadata.name: {{ toYaml .Values.registryNamespace }}
     objectSelector:
       matchLabels:
         kubectl-fleet.dev/cluster: "true"
@@ -131,16 +77,7 @@ webhooks:
         - key: cluster.core.oam.dev/cluster-credential-type
           operator: DoesNotExist
   - name: managed-clusters.kubectl-fleet.dev
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: {{ .Values.failurePolicy }}
-    timeoutSeconds: 30
-    clientConfig:
-      service:
-        name: fleet-webhook
-        namespace: kubectl-fleet-system
-        port: 8443
-        path: /validate
+    {{- include "fleet.hook" (list $ "/validate" 30) }}
     rules:
       - apiGroups: [cluster.open-cluster-management.io]
         apiVersions: [v1]
@@ -156,16 +93,7 @@ webhooks:
           || ['kubectl-fleet.dev/cluster-id', 'kubectl-fleet.dev/force-detach-until'].exists(key,
           object.metadata.?annotations[?key].orValue('') != oldObject.metadata.?annotations[?key].orValue(''))
   - name: registry.kubectl-fleet.dev
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: {{ .Values.failurePolicy }}
-    timeoutSeconds: 30
-    clientConfig:
-      service:
-        name: fleet-webhook
-        namespace: kubectl-fleet-system
-        port: 8443
-        path: /validate
+    {{- include "fleet.hook" (list $ "/validate" 30) }}
     rules:
       - apiGroups: [""]
         apiVersions: [v1]
@@ -174,18 +102,9 @@ webhooks:
         scope: Cluster
     namespaceSelector:
       matchLabels:
-        kubernetes.io/metadata.name: {{ .Values.registryNamespace | quote }}
+        kubernetes.io/metadata.name: {{ toYaml .Values.registryNamespace }}
   - name: managed-cluster-crd.kubectl-fleet.dev
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: {{ .Values.failurePolicy }}
-    timeoutSeconds: 30
-    clientConfig:
-      service:
-        name: fleet-webhook
-        namespace: kubectl-fleet-system
-        port: 8443
-        path: /validate
+    {{- include "fleet.hook" (list $ "/validate" 30) }}
     rules:
       - apiGroups: [apiextensions.k8s.io]
         apiVersions: [v1]
@@ -197,22 +116,8 @@ webhooks:
         expression: oldObject.metadata.name == 'managedclusters.cluster.open-cluster-management.io'
   # The API server itself lets through every other Secret, and everyone who may request the token.
   - name: token-secrets.kubectl-fleet.dev
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: {{ .Values.failurePolicy }}
-    timeoutSeconds: 10
-    clientConfig:
-      service:
-        name: fleet-webhook
-        namespace: kubectl-fleet-system
-        port: 8443
-        path: /validate
-    rules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        resources: [secrets]
-        operations: [CREATE, UPDATE]
-        scope: Namespaced
+    {{- include "fleet.hook" (list $ "/validate" 10) }}
+    {{- include "fleet.hookSecrets" "[CREATE, UPDATE]" }}
     matchConditions:
       - name: grants-a-forbidden-token
         expression: >-
@@ -222,26 +127,19 @@ webhooks:
           && (request.userInfo.username == 'system:serviceaccount:kubectl-fleet-system:fleet-controllers'
           || request.namespace == '{{ .Values.registryNamespace }}'
           && !authorizer.group('').resource('serviceaccounts').subresource('token').namespace(request.namespace).name(account).check('create').allowed()))
-  {{- $guard := .Values.integrations.guard }}
-  {{- with include "fleet.namespaces" (list $guard "argocd") | fromJsonArray }}
-  - name: argocd.kubectl-fleet.dev
-    {{- include "fleet.integrationHook" (dict "Values" $.Values "operations" "[CREATE, UPDATE, DELETE]" "namespaces" .) | nindent 4 }}
-    objectSelector:
-      matchLabels:
-        argocd.argoproj.io/secret-type: cluster
+  {{- $integrations := .Files.Get "files/integrations.yaml" | fromYaml }}
+  {{- range $name, $hook := $integrations.hooks }}
+    {{- $namespaces := list }}
+    {{- range include "fleet.entries" $ | fromJsonArray }}
+      {{- if has $name .hooks }}{{ $namespaces = append $namespaces .namespace }}{{ end }}
+    {{- end }}
+    {{- with $namespaces | uniq | sortAlpha }}
+  - name: {{ $name }}
+    {{- merge (dict "failurePolicy" $.Values.failurePolicy) $hook $integrations.everyHook | toYaml | nindent 4 }}
+    namespaceSelector:
       matchExpressions:
-        - key: kubectl-fleet.dev/copy-of
-          operator: DoesNotExist
-  {{- end }}
-  {{- with include "fleet.namespaces" (list (concat $guard .Values.integrations.publish) "argocd" "flux") | fromJsonArray }}
-  - name: copies.kubectl-fleet.dev
-    {{- include "fleet.integrationHook" (dict "Values" $.Values "operations" "[CREATE, UPDATE, DELETE]" "namespaces" .) | nindent 4 }}
-    objectSelector:
-      matchExpressions:
-        - key: kubectl-fleet.dev/copy-of
-          operator: Exists
-    # A new copy or a renewal must not wait for the webhook. The controller's other writes are judged.
-    matchConditions:
-      - name: is-not-our-renewal
-        expression: request.userInfo.username != 'system:serviceaccount:kubectl-fleet-system:fleet-controllers' || request.operation == 'DELETE' || request.operation == 'UPDATE' && object.metadata.labels != oldObject.metadata.labels
+        - key: kubernetes.io/metadata.name
+          operator: In
+          values: {{ toJson . }}
+    {{- end }}
   {{- end }}

@@ -1,3 +1,4 @@
+# Generated from chart/templates/controllers/capi.yaml by generate.sh. Edit that.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -39,6 +40,16 @@ rules:
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fleet-controllers-capi
+  namespace: vela-system
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, patch, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: fleet-controllers-capi
@@ -51,16 +62,6 @@ subjects:
   - kind: ServiceAccount
     name: fleet-controllers
     namespace: kubectl-fleet-system
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-controllers-capi
-  namespace: vela-system
-rules:
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [get, list, watch, create, patch, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

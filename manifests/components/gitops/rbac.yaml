@@ -1,3 +1,4 @@
+# Generated from chart/templates/controllers/gitops.yaml by generate.sh. Edit that.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -1,3 +1,4 @@
+# Generated from chart/templates/controllers/health.yaml by generate.sh. Edit that.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -32,6 +33,28 @@ rules:
     resourceNames: [fleet-policy]
     verbs: [list, watch]
 ---
+# Every user's plugin reads whether the verdicts are up to date.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fleet-health-reader
+  namespace: kubectl-fleet-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [fleet-controllers]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fleet-controllers-health
+  namespace: vela-system
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch, patch]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
@@ -46,18 +69,6 @@ subjects:
     name: fleet-controllers
     namespace: kubectl-fleet-system
 ---
-# Every user's plugin reads whether the verdicts are up to date.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-health-reader
-  namespace: kubectl-fleet-system
-rules:
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [fleet-controllers]
-    verbs: [get]
----
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
@@ -71,16 +82,6 @@ subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: Group
     name: system:authenticated
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-controllers-health
-  namespace: vela-system
-rules:
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,3 +1,4 @@
+# Generated from chart/templates/controllers/inventory.yaml by generate.sh. Edit that.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -45,6 +46,16 @@ rules:
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fleet-controllers-inventory
+  namespace: vela-system
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: fleet-controllers-inventory
@@ -57,16 +68,6 @@ subjects:
   - kind: ServiceAccount
     name: fleet-controllers
     namespace: kubectl-fleet-system
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-controllers-inventory
-  namespace: vela-system
-rules:
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

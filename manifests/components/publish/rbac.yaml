@@ -1,3 +1,4 @@
+# Generated from chart/templates/controllers/publish.yaml by generate.sh. Edit that.
 # The rights in the namespaces that are published to depend on integrations.yaml, and are not here.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -7,6 +8,11 @@ rules:
   - apiGroups: [cluster.open-cluster-management.io]
     resources: [managedclusters]
     verbs: [get, list, watch]
+  # Whether there is a webhook to wait for before a copy is deleted.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [fleet-webhook]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -34,6 +40,17 @@ rules:
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fleet-controllers-publish
+  namespace: vela-system
+rules:
+  # `patch` is for the annotation that records a cluster's copies and their limits.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: fleet-controllers-publish
@@ -46,17 +63,6 @@ subjects:
   - kind: ServiceAccount
     name: fleet-controllers
     namespace: kubectl-fleet-system
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-controllers-publish
-  namespace: vela-system
-rules:
-  # `patch` is for the annotation that records a cluster's copies and their limits.
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [get, list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

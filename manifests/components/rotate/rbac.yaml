@@ -1,3 +1,4 @@
+# Generated from chart/templates/controllers/rotate.yaml by generate.sh. Edit that.
 # The UID of kube-system is the hub's id, and accounts on members are named after it. Every
 # user may read it, so that the controller knows the tokens that any of them mints.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -36,6 +37,17 @@ rules:
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fleet-controllers-rotate
+  namespace: vela-system
+rules:
+  # `delete` is for the empty Secret with which an unfinished rename holds a name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: fleet-controllers-rotate
@@ -48,17 +60,6 @@ subjects:
   - kind: ServiceAccount
     name: fleet-controllers
     namespace: kubectl-fleet-system
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-controllers-rotate
-  namespace: vela-system
-rules:
-  # `delete` is for the empty Secret with which an unfinished rename holds a name.
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [get, list, watch, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

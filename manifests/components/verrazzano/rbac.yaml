@@ -1,3 +1,4 @@
+# Generated from chart/templates/controllers/verrazzano.yaml by generate.sh. Edit that.
 # Namespaces verrazzano-mc and verrazzano-capi must exist first. They are not
 # listed, so that removing these manifests never removes a registration.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -59,6 +60,16 @@ rules:
     verbs: [update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fleet-controllers-verrazzano
+  namespace: verrazzano-capi
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: fleet-controllers-verrazzano
@@ -71,16 +82,6 @@ subjects:
   - kind: ServiceAccount
     name: fleet-controllers
     namespace: kubectl-fleet-system
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-controllers-verrazzano
-  namespace: verrazzano-capi
-rules:
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -6,6 +6,7 @@ use fleet_core::{
     rules,
     secret::SecretView,
 };
+use fleet_registry::copies::strays;
 use fleet_tools::{Cluster, Member, usage::User};
 use futures::TryFutureExt;
 use jiff::Timestamp;
@@ -54,6 +55,7 @@ struct Document<'a> {
 impl Describe {
     pub async fn run(self, global: &Global) -> Result<()> {
         let hub = Hub::connect(global).await?;
+        let mut through_strays = Vec::new();
         let (item, mut fields) = if self.name == keys::LOCAL {
             let member = hub.as_member().await?;
             let fields = summary(&member);
@@ -61,10 +63,16 @@ impl Describe {
         } else {
             let cluster = hub.deadline().run(hub.cluster(&self.name)).await;
             let cluster = cluster.with_context(|| format!("cannot describe \"{}\"", self.name))?;
+            // A failure to read the copies shows among the details.
+            through_strays = (hub
+                .deadline()
+                .run(strays::uses(&hub, &cluster, false))
+                .await)
+                .unwrap_or_default();
             (Member::from(&cluster), details(&hub, &cluster).await?)
         };
         let uses = hub.uses_of(&self.name).err_into::<anyhow::Error>();
-        let uses = hub.deadline().run(uses).await;
+        let uses = (hub.deadline().run(uses).await).map(|uses| [uses, through_strays].concat());
 
         if let Some(format) = self.output {
             let mut items = [item];

@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use fleet_core::{login::Access, minted::Minted};
 use fleet_registry::{
     Error, Purpose, Sharer,
-    detach::{self, Departed, DetachOptions, Detached, Released, Revoked},
+    detach::{self, Departed, DetachOptions, Detached, Forgotten, Released, Revoked},
 };
-use fleet_tools::Cluster;
+use fleet_tools::{Cluster, copies::CopyRecords};
 use futures::future::OptionFuture;
 
 use self::stranded::Stranded;
@@ -120,6 +120,12 @@ impl Detach {
             force: self.force,
             dry_run,
         };
+        let options = DetachOptions {
+            force: self.force,
+            by_labels: self.selection.selector.is_some(),
+            keeps_credential: self.keep_credential,
+            dry_run,
+        };
         let detached = match target.cluster(hub).await {
             Ok(Cluster::Managed { cluster, addon }) => {
                 return ocm
@@ -128,20 +134,15 @@ impl Detach {
                     .map(|()| None);
             }
             Ok(cluster) => {
-                let options = DetachOptions {
-                    force: self.force,
-                    by_labels: self.selection.selector.is_some(),
-                    keeps_credential: self.keep_credential,
-                    dry_run,
-                };
-                let rejoin = rejoin::warning(hub, &cluster);
+                let mut warnings = dropped_limits(&cluster);
+                warnings.extend(rejoin::warning(hub, &cluster));
                 let detached = detach::detach(hub, cluster, options).await;
-                detached.inspect(|_| rejoin.into_iter().for_each(ui::warn))
+                detached.inspect(|_| warnings.into_iter().for_each(ui::warn))
             }
             Err(missing @ Error::NoSuchCluster { .. }) => {
                 let cancel = detach::cancel_reservation(hub, &name, dry_run);
                 let reservation = hub.deadline().run(cancel).await?;
-                let has_revoked = self.revoke_forgotten(hub, &name, admin).await?;
+                let forgotten = revoke_forgotten(hub, &name, admin, options).await?;
                 if let Some(reservation) = reservation {
                     if reservation.purpose() == Purpose::Join && admin.is_none() {
                         ui::warn(format_args!(
@@ -158,8 +159,13 @@ impl Detach {
                 if ocm.finish(&name).await? == Leftover::Removed {
                     return Ok(None);
                 }
-                if has_revoked {
+                if !forgotten.tokens.is_empty() {
                     return output::result(dry_run, &name, "detached").map(|()| None);
+                }
+                for other in &forgotten.other_names {
+                    ui::note(format_args!(
+                        "{name}: the member has a token that was made for \"{other}\", which no cluster holds; if that was this cluster's name then, `kubectl fleet detach {other} -p KUBECONFIG` revokes it"
+                    ));
                 }
                 Err(missing)
             }
@@ -180,25 +186,34 @@ impl Detach {
         }
         Ok(departed)
     }
+}
 
-    /// Says whether the member still had a token for a name that has left the hub.
-    async fn revoke_forgotten(
-        &self,
-        hub: &Hub<'_>,
-        name: &str,
-        admin: Option<&Access>,
-    ) -> Result<bool> {
-        let Some(admin) = admin.filter(|_| !self.dry_run.mode.is_on()) else {
-            return Ok(false);
-        };
-        let outcomes = (detach::release_forgotten(hub, name, admin).await).context(
-            "no cluster has that name, and a token that is left on the member cannot be revoked",
-        )?;
-        for (minted, revoked) in &outcomes {
-            report(name, minted, Released::Own(revoked.clone()));
-        }
-        Ok(!outcomes.is_empty())
+/// Revokes what the member still has for a name that has left the hub.
+async fn revoke_forgotten(
+    hub: &Hub<'_>,
+    name: &str,
+    admin: Option<&Access>,
+    options: DetachOptions,
+) -> Result<Forgotten> {
+    let Some(admin) = admin else {
+        return Ok(Forgotten::default());
+    };
+    let forgotten = (detach::release_forgotten(hub, name, admin, options).await).context(
+        "no cluster has that name, and a token that is left on the member cannot be revoked",
+    )?;
+    for (minted, revoked) in forgotten.tokens.iter().zip(&forgotten.outcomes) {
+        report(name, minted, Released::Own(revoked.clone()));
     }
+    Ok(forgotten)
+}
+
+/// The limits on the cluster's copies, which end with it.
+fn dropped_limits(cluster: &Cluster) -> Vec<String> {
+    let (name, records) = (cluster.name(), CopyRecords::of(cluster).unwrap_or_default());
+    let limited = records.limited().map(|(namespace, limits)| {
+        format!("{name}: its copy in {namespace} was limited to {limits}; should it join again, other than from a backup, set those on the new copy")
+    });
+    limited.collect()
 }
 
 /// The clusters whose tokens are in one account.

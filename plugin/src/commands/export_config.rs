@@ -52,6 +52,10 @@ impl ExportConfig {
             hub.namespace()
         );
         if self.direct {
+            let copies = hub.deadline().run(hub.copies()).await?;
+            for cluster in &mut clusters {
+                copies.update_record(hub.namespace(), cluster);
+            }
             backup(&clusters)
         } else {
             through_gateway(&hub, &clusters)

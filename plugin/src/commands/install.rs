@@ -6,6 +6,7 @@ mod prune;
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 use fleet_core::{Endpoint, keys};
+use fleet_registry::copies::strays;
 use fleet_tools::integrations::Integrations;
 use serde_json::Value;
 
@@ -17,7 +18,7 @@ use crate::{
     install::{
         apply,
         installed::{self, Installed},
-        integrations::{self, DERIVED_CONTROLLERS, Entry, file, roles},
+        integrations::{self, Entry, file, roles},
         manifests::{self, Placement},
         network::{KUBELET_PORT, Network},
     },
@@ -81,6 +82,9 @@ impl Install {
         let (hub, dry_run) = (Hub::connect_to_write(global).await?, self.dry_run.mode);
         let deadline = global.long_deadline();
         let plan = deadline.run(self.plan(&hub, chosen)).await?;
+        if !dry_run.is_on() {
+            deadline.run(strays::record_all(&hub)).await?;
+        }
         if self.no_wait || dry_run.is_on() {
             plan.apply_at_once(&hub, dry_run, deadline).await?;
         } else {
@@ -122,7 +126,7 @@ impl Install {
             Some(chosen) => chosen,
             None => {
                 let mut kept = installed::controllers(hub, former_namespace).await?;
-                kept.retain(|name| !DERIVED_CONTROLLERS.contains(name));
+                kept.retain(|name| !integrations::is_derived(name));
                 kept
             }
         };
@@ -168,10 +172,11 @@ impl Install {
         // In a fixed order, so that the order of the flag changes nothing.
         let mut controllers = manifests::controllers();
         controllers.retain(|&name| {
-            chosen.contains(&name) || Entry::all(file).any(|entry| entry.controller() == Some(name))
+            chosen.contains(&name)
+                || Entry::all(file).any(|entry| entry.needs().controller.as_deref() == Some(name))
         });
         let mut objects = manifests::render(namespace, &controllers)?;
-        integrations::configure(&mut objects, file)?;
+        integrations::configure(&mut objects, file);
         manifests::place(&mut objects, placement);
         if let Placement::Url(_) = placement {
             ensure!(

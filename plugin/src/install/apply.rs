@@ -174,7 +174,7 @@ fn switch_of_hooks(manifest: &Value, stored: &Value) -> Option<Value> {
         }
         hooks.push(hook);
     }
-    for name in integrations::HOOKS {
+    for name in integrations::hooks() {
         if has(stored, name) && !has(wanted, name) {
             hooks.push(json!({"name": name, "$patch": "delete"}));
         }

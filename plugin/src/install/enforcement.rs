@@ -8,6 +8,7 @@ use fleet_core::{
     rules::{self, Refusal},
 };
 use fleet_registry::{DryRun, Registry, api::may};
+use fleet_tools::{argocd::secret::TYPE_LABEL, integrations::List};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
@@ -17,10 +18,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{
-    integrations::{Entry, Kind},
-    rights::Right,
-};
+use super::{integrations::Entry, rights::Right};
 use crate::ui;
 
 /// The label of the one write that hooks on trial select.
@@ -53,8 +51,8 @@ pub async fn try_trial_write(hub: &Registry, trial: &str) -> Result<Enforcement>
 /// Tries, as a dry run, to create a Secret that the entry's hook selects, with an override that is
 /// no time.
 pub async fn try_forbidden_write_for(hub: &Registry, entry: Entry<'_>) -> Result<Enforcement> {
-    let labels = match entry.kind {
-        Kind::Guard => json!({(fleet_tools::argocd::secret::TYPE_LABEL.0): "cluster"}),
+    let labels = match entry.list {
+        List::Guard => json!({(TYPE_LABEL.0): TYPE_LABEL.1}),
         _ => json!({label::COPY_OF: keys::LOCAL}),
     };
     let annotations = Labels::from([(annotation::FORCE_DETACH_UNTIL.into(), "never".into())]);

@@ -1,96 +1,111 @@
-//! What follows from `integrations.yaml`: hooks, roles and controllers. The chart derives the same.
+//! What follows from `integrations.yaml`: hooks, roles and controllers. The chart's file
+//! `files/integrations.yaml` says what each kind of entry needs, for the chart and for us alike.
 
 pub mod file;
 pub mod roles;
 
-use std::{collections::BTreeSet, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::LazyLock,
+};
 
-use anyhow::Result;
-use fleet_core::{keys::label, template::Template};
-use fleet_tools::{Tool, integrations::Integrations};
-use serde_json::{Value, json};
+use fleet_core::yaml;
+use fleet_tools::{
+    Tool,
+    integrations::{Integrations, List},
+};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
 
-use super::{manifests::CONTROLLERS, rights};
+use self::roles::RoleTemplate;
 
-/// The hook for Argo CD's own cluster Secrets.
-pub const ARGOCD_HOOK: &str = "argocd.kubectl-fleet.dev";
-/// The hook for the Secrets that the `publish` controller keeps.
-pub const COPIES_HOOK: &str = "copies.kubectl-fleet.dev";
-pub const HOOKS: [&str; 2] = [ARGOCD_HOOK, COPIES_HOOK];
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Catalogue {
+    entries: BTreeMap<List, BTreeMap<Tool, Needs>>,
+    hooks: BTreeMap<String, Map<String, Value>>,
+    every_hook: Map<String, Value>,
+}
 
-const PUBLISH: &str = "publish";
-const CAPI: &str = "capi";
-/// The controllers that come and go with their entries.
-pub const DERIVED_CONTROLLERS: [&str; 2] = [CAPI, PUBLISH];
+/// What one kind of entry needs.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Needs {
+    pub controller: Option<String>,
+    /// The hooks that must select the entry's namespace.
+    pub hooks: Vec<String>,
+    roles: Vec<RoleTemplate>,
+}
 
-const HOOKS_TEMPLATE: Template = Template::new(
-    "integration-hooks.yaml",
-    include_str!("../../templates/integration-hooks.yaml"),
-);
+/// A unit test sees to it that the file can be read, and has every kind of entry.
+static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
+    let file = include_bytes!("../../../manifests/chart/files/integrations.yaml");
+    yaml::documents(file)
+        .unwrap_or_default()
+        .pop()
+        .unwrap_or_default()
+});
+
+/// The hooks that come and go with their entries.
+pub fn hooks() -> impl Iterator<Item = &'static str> {
+    CATALOGUE.hooks.keys().map(String::as_str)
+}
+
+/// Whether the controller comes and goes with its entries.
+pub fn is_derived(controller: &str) -> bool {
+    let mut all = CATALOGUE.entries.values().flat_map(BTreeMap::values);
+    all.any(|needs| needs.controller.as_deref() == Some(controller))
+}
 
 /// An entry of the file, as far as an install goes by it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Entry<'a> {
-    pub kind: Kind,
+    pub list: List,
+    pub tool: Tool,
     pub namespace: &'a str,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    Guard,
-    Publish(Tool),
-    AutoJoin,
 }
 
 impl<'a> Entry<'a> {
     pub fn all(file: &'a Integrations) -> impl Iterator<Item = Self> {
-        let guard = (file.guard.iter()).map(|one| (Kind::Guard, &one.namespace));
-        let publish = (file.publish.iter()).map(|one| (Kind::Publish(one.kind), &one.namespace));
-        let auto_join = (file.auto_join.iter()).map(|one| (Kind::AutoJoin, &one.namespace));
-        let all = guard.chain(publish).chain(auto_join);
-        all.map(|(kind, namespace)| Self { kind, namespace })
+        file.entries().map(|(list, tool, namespace)| Self {
+            list,
+            tool,
+            namespace,
+        })
     }
 
-    /// The hooks that must select its namespace.
-    pub fn hooks(self) -> &'static [&'static str] {
-        match self.kind {
-            Kind::Guard => &HOOKS,
-            Kind::Publish(tool) if tool.format().is_some() => &[COPIES_HOOK],
-            Kind::Publish(_) | Kind::AutoJoin => &[],
-        }
-    }
-
-    pub fn controller(self) -> Option<&'static str> {
-        match self.kind {
-            Kind::Guard => None,
-            Kind::Publish(_) => Some(PUBLISH),
-            Kind::AutoJoin => Some(CAPI),
-        }
+    pub fn needs(self) -> &'static Needs {
+        static NOTHING: Needs = Needs {
+            controller: None,
+            hooks: Vec::new(),
+            roles: Vec::new(),
+        };
+        let kinds = CATALOGUE.entries.get(&self.list);
+        kinds
+            .and_then(|kinds| kinds.get(&self.tool))
+            .unwrap_or(&NOTHING)
     }
 }
 
 impl fmt::Display for Entry<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.kind {
-            Kind::Guard => write!(f, "guard argocd={}", self.namespace),
-            Kind::Publish(kind) => write!(f, "publish {kind}={}", self.namespace),
-            Kind::AutoJoin => write!(f, "autoJoin capi={}", self.namespace),
-        }
+        write!(f, "{} {}={}", self.list, self.tool, self.namespace)
     }
 }
 
 /// Adds the file's roles and hooks to the rendered manifests.
-pub fn configure(objects: &mut Vec<Value>, file: &Integrations) -> Result<()> {
-    let namespaces_of = |hook| -> BTreeSet<_> {
-        let entries = Entry::all(file).filter(|entry| entry.hooks().contains(&hook));
-        entries.map(|entry| entry.namespace).collect()
-    };
-    let hooks: Vec<Value> = HOOKS_TEMPLATE.render(&json!({
-        "guarded": namespaces_of(ARGOCD_HOOK),
-        "with_copies": namespaces_of(COPIES_HOOK),
-        "copy_of": label::COPY_OF,
-        "controllers": rights::user_of(CONTROLLERS),
-    }))?;
+pub fn configure(objects: &mut Vec<Value>, file: &Integrations) {
+    let hooks = CATALOGUE.hooks.iter().filter_map(|(name, own)| {
+        let entries = Entry::all(file).filter(|entry| entry.needs().hooks.contains(name));
+        let namespaces = BTreeSet::from_iter(entries.map(|entry| entry.namespace));
+        let mut hook =
+            Value::from_iter(CATALOGUE.every_hook.clone().into_iter().chain(own.clone()));
+        hook["name"] = json!(name);
+        hook["namespaceSelector"]["matchExpressions"] =
+            json!([{"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces}]);
+        (!namespaces.is_empty()).then_some(hook)
+    });
     let validating = objects
         .iter_mut()
         .find(|object| object["kind"] == "ValidatingWebhookConfiguration");
@@ -102,7 +117,6 @@ pub fn configure(objects: &mut Vec<Value>, file: &Integrations) -> Result<()> {
     let place = workload.unwrap_or_default();
     let roles = roles::all(file);
     objects.splice(place..place, roles.iter().flat_map(roles::Role::manifests));
-    Ok(())
 }
 
 #[cfg(test)]
@@ -111,10 +125,24 @@ mod tests {
     use crate::install::manifests;
 
     #[test]
+    fn the_catalogue_has_every_kind_of_entry() {
+        for &tool in Tool::ALL {
+            for &list in tool.description().lists {
+                let entry = Entry {
+                    list,
+                    tool,
+                    namespace: "a",
+                };
+                assert!(!entry.needs().roles.is_empty(), "{entry}");
+            }
+        }
+    }
+
+    #[test]
     fn without_an_entry_hooks_and_rights_are_those_of_the_manifests() {
         let plain = manifests::render("clusters", &manifests::controllers()).unwrap();
         let mut configured = plain.clone();
-        configure(&mut configured, &Integrations::default()).unwrap();
+        configure(&mut configured, &Integrations::default());
         assert_eq!(configured, plain);
     }
 }

@@ -1,7 +1,8 @@
-//! The kustomize base and components in `manifests/`, embedded and rendered as kustomize would.
+//! The kustomize base and components, which are generated from the chart, embedded and rendered as
+//! kustomize would.
 //!
 //! Only `resources` and inline JSON patches are understood; anything else fails to parse, so the
-//! two cannot drift apart unnoticed. The chart is in no kustomization, and so is never rendered.
+//! two cannot drift apart unnoticed.
 
 use anyhow::{Context, Result, bail};
 use fleet_core::{Endpoint, keys, yaml};
@@ -9,7 +10,16 @@ use include_dir::{Dir, include_dir};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../manifests");
+static COMPONENTS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../manifests/components");
+/// The `resources` of the base, in their order.
+const BASE: [&[u8]; 6] = [
+    include_bytes!("../../../manifests/namespace.yaml"),
+    include_bytes!("../../../manifests/policy.yaml"),
+    include_bytes!("../../../manifests/rbac.yaml"),
+    include_bytes!("../../../manifests/rbac-users.yaml"),
+    include_bytes!("../../../manifests/deployment.yaml"),
+    include_bytes!("../../../manifests/webhooks.yaml"),
+];
 
 /// The controllers' Deployment, ServiceAccount and Lease.
 pub use fleet_core::keys::CONTROLLERS;
@@ -53,8 +63,7 @@ pub enum Placement {
 
 /// The names that `--controllers` takes.
 pub fn controllers() -> Vec<&'static str> {
-    let components = FILES.get_dir("components").into_iter().flat_map(Dir::dirs);
-    components
+    (COMPONENTS.dirs())
         .filter_map(|folder| folder.path().file_name()?.to_str())
         .filter(|&name| name != CONTROLLER_FRAME)
         .collect()
@@ -63,13 +72,12 @@ pub fn controllers() -> Vec<&'static str> {
 /// The objects of the base and of these controllers, for a registry in `namespace`, in the order of applying.
 pub fn render(namespace: &str, controllers: &[&str]) -> Result<Vec<Value>> {
     let frame = controllers.first().map(|_| &CONTROLLER_FRAME);
-    let components = frame
-        .into_iter()
-        .chain(controllers)
-        .map(|name| format!("components/{name}/"));
     let mut objects = Vec::new();
-    for folder in [String::new()].into_iter().chain(components) {
-        add(&folder, &mut objects)?;
+    for file in BASE {
+        objects.extend(yaml::documents::<Value>(file)?);
+    }
+    for name in frame.into_iter().chain(controllers) {
+        add(&format!("{name}/"), &mut objects)?;
     }
     objects
         .iter_mut()
@@ -152,7 +160,7 @@ fn add(folder: &str, objects: &mut Vec<Value>) -> Result<()> {
 }
 
 fn read<T: DeserializeOwned>(path: &str) -> Result<Vec<T>> {
-    let file = FILES
+    let file = COMPONENTS
         .get_file(path)
         .with_context(|| format!("{path} is not embedded"))?;
     yaml::documents(file.contents()).with_context(|| format!("the embedded {path} is damaged"))

@@ -96,7 +96,7 @@ pub fn split_group(resource: &str) -> (&str, &str) {
 }
 
 /// The user name of one of our ServiceAccounts.
-pub fn user_of(account: &str) -> String {
+fn user_of(account: &str) -> String {
     format!("system:serviceaccount:{SYSTEM_NAMESPACE}:{account}")
 }
 

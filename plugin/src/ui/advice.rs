@@ -64,6 +64,8 @@ fn advice(error: &Error) -> Option<String> {
             "if the member keeps that namespace to itself, as GKE Autopilot does kube-system, join with --service-account-namespace".into()
         }
         Error::RoleUnknown => "name it with `kubectl fleet join --cluster-role`".into(),
+        Error::Unbound(_) => "`kubectl fleet rotate -p KUBECONFIG` renews the token as it is, and `kubectl fleet join --cluster-role` binds it again".into(),
+        Error::StopsVerifying => "use a kubeconfig that has the member's CA, or pass --force".into(),
         Error::CannotMintViaGateway => "leave out --via-gateway, or pass --service-account=false to store the kubeconfig's own credential".into(),
         Error::Expiring(_) => "`kubectl fleet join --service-account` uses it once to make a token that lasts, and --allow-expiring stores it as it is".into(),
         Error::PlainHttp(_) => "give an address with https, or use `kubectl fleet join --allow-http`".into(),

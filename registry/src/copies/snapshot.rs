@@ -6,6 +6,7 @@ use std::{
     sync::OnceLock,
 };
 
+use fleet_core::keys::annotation::COPY_LIMITS;
 use fleet_core::minted::Minted;
 use fleet_tools::{
     Cluster, Tool,
@@ -156,6 +157,17 @@ impl CopySnapshot {
         });
         let token = (account_uid.to_owned(), secret.to_owned());
         holders.get(&token).map_or(&[], Vec::as_slice)
+    }
+
+    /// Gives `cluster` the record of its copies that the controller is going to store.
+    pub fn update_record(&self, registry: &str, cluster: &mut Cluster) {
+        for destination in &self.targets {
+            let alone = Clusters::new(registry, [cluster.clone()]);
+            if let Some(records) = destination.record(&alone, cluster) {
+                let annotations = cluster.metadata_mut().annotations.get_or_insert_default();
+                annotations.insert(COPY_LIMITS.into(), records.to_string());
+            }
+        }
     }
 
     /// Of every copy that there is or should be. `clusters` must be the whole registry.

@@ -3,6 +3,8 @@
 //! A stray may still be in use, and no hook guards it. The rights in its namespace went with the
 //! entry, so the controllers know of it only from the cluster's [record](fleet_tools::copies).
 
+use std::collections::BTreeSet;
+
 use fleet_core::{
     keys::{annotation::COPY_LIMITS, label},
     name::is_dns_label,
@@ -135,6 +137,44 @@ pub async fn review(registry: &Registry, cluster: &Cluster) -> Result<Vec<Secret
     Ok(strays)
 }
 
+/// Puts each stray on its cluster's record, which format version 2 did not have. The controllers
+/// may not look for strays, and would otherwise revoke their tokens.
+pub async fn record_all(registry: &Registry) -> Result<()> {
+    let strays = registry.strays().await?;
+    if strays.is_empty() {
+        return Ok(());
+    }
+    for mut cluster in registry.clusters(None).await? {
+        let Ok(mut records) = CopyRecords::of(&cluster) else {
+            continue;
+        };
+        let mut has_changed = false;
+        for copy in strays.iter().filter(|copy| is_of(copy, &cluster)) {
+            if let Some((tool, namespace)) = Tool::of_copy(copy).zip(copy.namespace()) {
+                let record = records.entry(tool, &namespace);
+                has_changed |= !std::mem::replace(&mut record.published, true);
+            }
+        }
+        if has_changed {
+            let changes = json!({"annotations": {COPY_LIMITS: records.to_string()}});
+            let recorded = registry.patch(&mut cluster, changes, DryRun::None).await;
+            recorded.context(format!(
+                "cannot record the copies of \"{}\"",
+                cluster.name()
+            ))?;
+        }
+    }
+    Ok(())
+}
+
+/// The kind and namespace of every stray that the user may see.
+pub async fn places(registry: &Registry) -> Result<BTreeSet<(Tool, String)>> {
+    let strays = registry.strays().await?.iter();
+    Ok(strays
+        .filter_map(|copy| Tool::of_copy(copy).zip(copy.namespace()))
+        .collect())
+}
+
 /// The in-use rule for the strays of `cluster`. A user who may not look is stopped only if the
 /// detach `revokes` a token, as that alone would cut their users off.
 pub(crate) async fn require_unused(
@@ -142,30 +182,40 @@ pub(crate) async fn require_unused(
     cluster: &Cluster,
     revokes: bool,
 ) -> Result<()> {
+    let uses = uses(registry, cluster, revokes).await?;
+    Ok(fleet_tools::rules::require_unused(
+        cluster.name(),
+        Disruption::Delete,
+        &uses,
+    )?)
+}
+
+/// What uses the strays of `cluster`. Unless the answer `must_be_whole`, it leaves out what the user
+/// may not see.
+pub async fn uses(registry: &Registry, cluster: &Cluster, must_be_whole: bool) -> Result<Vec<Use>> {
     let outside = registry.strays().await?.iter();
     let mut strays = Vec::from_iter(outside.filter(|copy| is_of(copy, cluster)).cloned());
     for (kind, namespace) in recorded(registry, cluster)? {
         match find(registry, cluster, kind, &namespace).await {
-            Err(Error::CopyUnseen { .. }) if !revokes => {}
+            Err(Error::CopyUnseen { .. }) if !must_be_whole => {}
             found => strays.extend(found?),
         }
     }
     strays.sort_by_key(|copy| (copy.namespace(), copy.name_any()));
     strays.dedup_by_key(|copy| copy.uid());
+    let mut all = Vec::new();
     for copy in strays {
         let (Some(tool), Some(name)) = (Tool::of_copy(&copy), cluster_of(&copy)) else {
             continue;
         };
         let users = Users::of(registry, tool, &copy.namespace().unwrap_or_default()).await;
         match users.and_then(|users| users.on(name)) {
-            Ok(uses) => {
-                fleet_tools::rules::require_unused(cluster.name(), Disruption::Delete, &uses)?
-            }
-            Err(unknown) if revokes => Err(rules::usage_unknown(cluster.name(), &unknown))?,
+            Ok(uses) => all.extend(uses),
+            Err(unknown) if must_be_whole => Err(rules::usage_unknown(cluster.name(), &unknown))?,
             Err(_) => {}
         }
     }
-    Ok(())
+    Ok(all)
 }
 
 /// What uses the copies of one kind in one namespace, whether or not an entry names them.

@@ -1,8 +1,8 @@
 //! The order of a join, and whether a member may have its name.
 
 use fleet_core::{
-    Connection, Credential, keys::annotation, labels::Labels, login::Unstorable, minted::Minted,
-    rules, secret::SecretView,
+    Connection, Credential, Server, Trust, keys::annotation, labels::Labels, login::Unstorable,
+    minted::Minted, rules, secret::SecretView,
 };
 use k8s_openapi::api::core::v1::Secret;
 
@@ -94,6 +94,13 @@ impl<'a> Joiner<'a> {
         // The way to the former member says nothing about the way to its successor.
         let stored = previous.filter(|_| !self.options.replace);
         let route = Route::new(&self.options.route, &candidate.access.server, stored);
+        let verifies = |server: &Server| server.trust != Trust::Insecure;
+        let former = previous.and_then(|secret| secret.contents().ok());
+        let was_verified = former.is_some_and(|it| it.server().is_some_and(verifies));
+        if self.options.replace && !self.options.force && was_verified && !verifies(&route.for_hub)
+        {
+            return Err(Error::StopsVerifying);
+        }
         if !self.options.allow_http {
             let address = previous.and_then(|secret| secret.endpoint().ok());
             require_encrypted(&route.for_hub, address.as_ref())?;

@@ -257,6 +257,7 @@ impl Registration<'_> {
         let grant = Grant {
             cluster_role: role.as_deref().unwrap_or(DEFAULT_ROLE),
             is_explicit: role.is_some(),
+            is_asked_for: options.cluster_role.is_some(),
         };
         if options.dry_run.is_on() {
             self.rehearse_route(&record).await?;

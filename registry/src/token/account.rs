@@ -43,6 +43,8 @@ pub struct Grant<'a> {
     pub cluster_role: &'a str,
     /// An existing binding to another role is an error only if this one was named or is inherited.
     pub is_explicit: bool,
+    /// Whether the user named it in this very command.
+    pub is_asked_for: bool,
 }
 
 /// The ServiceAccount as [`Account::ensure`] found or made it.
@@ -144,6 +146,9 @@ impl Account {
         if let Some(existing) = optional(self.bindings.get(&self.name).await)? {
             return self.accept(existing.role_ref.name, grant).map(Some);
         }
+        if !grant.is_asked_for && self.was_unbound().await? {
+            return Err(Error::Unbound(self.name.clone()));
+        }
         match self.bindings.create(&dry_run.post(), &binding).await {
             Err(error) if has_code(&error, 409) => match self.role().await {
                 Err(_) if !grant.is_explicit => Ok(None),
@@ -153,6 +158,19 @@ impl Account {
                 .map(|binding| Some(binding.role_ref.name))
                 .context("cannot create the ClusterRoleBinding"),
         }
+    }
+
+    /// Whether the account has tokens and no binding. A binding is made before any token, so the
+    /// member's administrator has removed it, and making it again would widen all those tokens.
+    async fn was_unbound(&self) -> Result<bool> {
+        let tokens = optional(self.list_tokens().await)?.unwrap_or_default();
+        if tokens.is_empty() {
+            return Ok(false);
+        }
+        let uid = optional(self.metadata().await)?.and_then(|account| account.uid);
+        let is_own = |token: &TokenRecord| token.annotation(record::ACCOUNT_UID) == uid.as_deref();
+        let binding = self.bindings.get_metadata(&self.name).await;
+        Ok(tokens.iter().any(is_own) && binding.is_err_and(|error| has_code(&error, 404)))
     }
 
     /// The ClusterRole that the account is bound to.
@@ -167,6 +185,7 @@ impl Account {
         let grant = Grant {
             cluster_role,
             is_explicit: true,
+            is_asked_for: false,
         };
         self.accept(self.role().await?, grant).map(drop)
     }

@@ -28,6 +28,11 @@ impl TokenRecord {
         self.0.name.as_deref().unwrap_or_default()
     }
 
+    /// The name that its cluster had when the token was made.
+    pub fn cluster_name(&self) -> &str {
+        self.annotation(CLUSTER_NAME).unwrap_or_default()
+    }
+
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.0.annotations.as_ref()?.get(key).map(String::as_str)
     }

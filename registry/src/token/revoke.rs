@@ -15,6 +15,7 @@ use super::{
     record::{self, ACCOUNT_UID, MINTED_FOR, TokenRecord},
 };
 use crate::{
+    detach::DetachOptions,
     error::{Error, Result},
     progress::Sharer,
     registry::Registry,
@@ -32,6 +33,25 @@ pub enum Revoked {
     Token(Sharer),
     /// The token stays valid for this sharer.
     Nothing(Sharer),
+}
+
+/// What a detach does with the tokens that were made for other names, which no cluster holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OtherNames {
+    /// They go with the account, once that has no cluster left.
+    Revoke,
+    Keep,
+}
+
+/// What a member still has for a name that has left the hub.
+#[derive(Default)]
+pub struct Forgotten {
+    /// One token of each account that has anything to revoke.
+    pub tokens: Vec<Minted>,
+    /// What became of each of those. Empty after a dry run.
+    pub outcomes: Vec<Revoked>,
+    /// The other names whose tokens no cluster holds. A rename leaves its token the former name.
+    pub other_names: BTreeSet<String>,
 }
 
 /// After `cluster` has been given the token `new`, revokes its earlier ones. If `replaced` is not
@@ -90,6 +110,7 @@ pub async fn revoke_departed(
     registry: &Registry,
     session: &Session,
     departed: &[(&str, &Minted)],
+    others: OtherNames,
 ) -> Result<Vec<Revoked>> {
     let Some((_, first)) = departed.first() else {
         return Ok(Vec::new());
@@ -130,11 +151,16 @@ pub async fn revoke_departed(
             token.sharer(hub).or(lagging)
         };
         let user = users.first().map(|&name| Sharer::Cluster(name.to_owned()));
-        let sharer = user.or_else(|| tokens.iter().find_map(keeper));
         let theirs: BTreeSet<_> = departed
             .iter()
             .flat_map(|(cluster, minted)| record::lineage(&tokens, cluster, Some(&minted.secret)))
             .collect();
+        let kept = tokens
+            .iter()
+            .find(|it| others == OtherNames::Keep && !theirs.contains(it.name()));
+        let sharer = user
+            .or_else(|| tokens.iter().find_map(keeper))
+            .or_else(|| kept.map(|it| Sharer::Former(it.cluster_name().to_owned())));
         let mut in_order = record::oldest_first(&tokens);
         in_order.sort_by_key(|token| Some(token.name()) == own_token);
         for token in in_order {
@@ -156,15 +182,15 @@ pub async fn revoke_departed(
     until_uncontested(attempt).await
 }
 
-/// For a `cluster` that has left the hub without a visit to its member: revokes what this registry
-/// has there for that name, and all that it has there if no other name is left. Gives each account
-/// in which it did so.
+/// For a `cluster` that has left the hub without a visit to its member: revokes the tokens that
+/// this registry made there for that name, and removes an account that has no other.
 pub async fn revoke_forgotten(
     registry: &Registry,
     session: &Session,
     cluster: &str,
-) -> Result<Vec<(Minted, Revoked)>> {
-    let (names, mut outcomes) = (AccountNames::of(registry).await?, Vec::new());
+    options: DetachOptions,
+) -> Result<Forgotten> {
+    let (names, mut found) = (AccountNames::of(registry).await?, Forgotten::default());
     for (account, metadata) in accounts_on(&session.client).await? {
         if !names.is_own(&account) {
             continue;
@@ -173,26 +199,33 @@ pub async fn revoke_forgotten(
         let Some(hub) = registry.snapshot().await? else {
             continue;
         };
+        let lineage = record::lineage(&tokens, cluster, None);
+        let spare = tokens.iter().filter(|it| it.sharer(Some(&hub)).is_none());
+        let (own, others): (Vec<_>, Vec<_>) = spare.partition(|it| lineage.contains(it.name()));
+        (found.other_names).extend(others.iter().map(|it| it.cluster_name().to_owned()));
         let account_uid = metadata.uid.unwrap_or_default();
-        let own = record::lineage(&tokens, cluster, None);
-        let spare =
-            (tokens.iter()).find(|it| own.contains(it.name()) && it.sharer(Some(&hub)).is_none());
-        if spare.is_none() && hub.users_of(&account_uid).next().is_some() {
+        let is_empty = tokens.is_empty() && hub.users_of(&account_uid).next().is_none();
+        if own.is_empty() && !is_empty {
             continue;
         }
-        let minted = Minted {
+        let copies = registry.copies().await?;
+        let mut holders = own.iter().flat_map(|token| copies::holders(&copies, token));
+        if let Some(stray) = holders.find(|it| it.is_stray && !options.force) {
+            return Err(Error::CopyAbandoned(stray.copy.clone()));
+        }
+        found.tokens.push(Minted {
             namespace: account.namespace,
             account: account.name,
             account_uid,
-            secret: spare
-                .or(tokens.first())
-                .map_or("", TokenRecord::name)
-                .to_owned(),
-        };
-        let revoked = revoke_departed(registry, session, &[(cluster, &minted)]).await?;
-        outcomes.extend(revoked.into_iter().map(|it| (minted.clone(), it)));
+            secret: own.first().map_or("", |it| it.name()).to_owned(),
+        });
     }
-    Ok(outcomes)
+    for minted in found.tokens.iter().filter(|_| !options.dry_run.is_on()) {
+        let departed = [(cluster, minted)];
+        let revoked = revoke_departed(registry, session, &departed, OtherNames::Keep).await?;
+        found.outcomes.extend(revoked);
+    }
+    Ok(found)
 }
 
 /// Each repeat follows a rival's write.

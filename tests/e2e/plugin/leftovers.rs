@@ -32,10 +32,14 @@ async fn a_later_detach_revokes_the_token_of_a_member_that_was_unreachable() -> 
     assert_eq!(live_tokens(member, &account).await?, [kept]);
 
     registry.fleet("detach renamed").ok().await?;
-    later("renamed")
-        .ok()
-        .await?
-        .stderr_has("removed serviceaccount")?;
+    for name in ["nosuch", "renamed"] {
+        let refused = later(name).fails("no cluster has that name").await?;
+        refused.stderr_has("detach second -p")?;
+    }
+    later("second --dry-run").ok().await?;
+    assert_eq!(live_tokens(member, &account).await?.len(), 1);
+    let removed = later("second").ok().await?;
+    removed.stderr_has("removed serviceaccount")?;
     assert!(live_tokens(member, &account).await?.is_empty());
     member.gone(kinds::CLUSTER_ROLE_BINDING, &account).await?;
     later("renamed")
@@ -82,5 +86,22 @@ async fn a_token_that_was_never_stored_is_revoked_under_any_name_and_a_backups_i
     expected.sort();
     live.sort();
     assert!(live == expected, "{} tokens are valid", live.len());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_later_detach_leaves_the_token_that_another_name_has_kept() -> Result<()> {
+    let (registry, World { member, .. }) = registry().await?;
+    for name in ["kept", "late"] {
+        let join = format!("join {member} --name {name} --service-account --allow-duplicate");
+        registry.fleet(join).ok().await?;
+    }
+    let account = account_of(&registry, "kept").await?;
+    let kept = registry.value("kept", "token").await?;
+    let both = registry.fleet("detach kept late --keep-credential");
+    both.ok().await?;
+    let later = registry.fleet(format!("detach late -p {member}"));
+    later.ok().await?.stderr_has("made for \"kept\"")?;
+    assert_eq!(live_tokens(member, &account).await?, [kept]);
     Ok(())
 }

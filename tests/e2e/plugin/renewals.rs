@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use fleet_tests::objects::text;
-use fleet_tests::{ControlPlane, Kubeconfig, Proxy, kinds, net, unique};
+use fleet_tests::{ControlPlane, Kubeconfig, Proxy, kinds, net, scratch, unique};
 use serde_json::json;
 
 use crate::accounts::{account_of, live_tokens};
@@ -195,4 +195,46 @@ async fn a_token_that_another_tool_would_write_again_is_revoked_only_by_force() 
     registry.fleet("rotate prod --force").ok().await?;
     assert_ne!(registry.value("prod", "token").await?, token);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_binding_that_the_member_removed_comes_back_only_on_request() -> Result<()> {
+    let (registry, World { member, .. }) = registry().await?;
+    read_only(member, &registry).await?;
+    let account = account_of(&registry, "prod").await?;
+    member.delete(kinds::CLUSTER_ROLE_BINDING, &account).await?;
+    let join = |flags| registry.fleet(format!("join {member} {flags}"));
+    for flags in [
+        "--name prod --overwrite",
+        "--name other --allow-duplicate --service-account",
+    ] {
+        join(flags).fails("has removed clusterrolebinding").await?;
+    }
+    let binding = member.find(kinds::CLUSTER_ROLE_BINDING, &account).await?;
+    assert_eq!(binding, None);
+    join("--name prod --overwrite --cluster-role view")
+        .ok()
+        .await?;
+    assert_eq!(role_on(member, &registry, "prod").await?, "view");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_replacement_turns_verification_off_only_by_force() -> Result<()> {
+    let (registry, World { member, .. }) = registry().await?;
+    registry
+        .fleet(format!("join {member} --name prod"))
+        .ok()
+        .await?;
+    let (ca, mut unverified) = (registry.value("prod", "ca.crt").await?, member.document());
+    unverified["clusters"][0]["cluster"] =
+        json!({"server": member.server(), "insecure-skip-tls-verify": true});
+    let file = scratch::file("unverified", unverified.to_string())?;
+    let replace = format!("join {} --name prod --replace", file.display());
+    registry
+        .fleet(&replace)
+        .fails("would turn that off")
+        .await?;
+    assert_eq!(registry.value("prod", "ca.crt").await?, ca);
+    registry.fleet(replace + " --force").ok().await.map(drop)
 }

@@ -31,7 +31,7 @@ fn by_name(objects: Vec<Value>) -> BTreeMap<String, Value> {
 }
 
 #[tokio::test]
-async fn it_renders_the_kustomize_base_and_each_controllers_component() -> Result<()> {
+async fn the_generated_base_and_components_have_not_drifted_from_it() -> Result<()> {
     let all = controllers()?;
     for chosen in [&[][..], &all].into_iter().chain(all.chunks(1)) {
         let by_helm = by_name(rendered(&json!({"controllers": chosen})).await?);
@@ -41,7 +41,10 @@ async fn it_renders_the_kustomize_base_and_each_controllers_component() -> Resul
             Vec::from_iter(by_kustomize.keys())
         );
         for (name, object) in by_helm {
-            assert_eq!(object, by_kustomize[&name], "{name} with {chosen:?}");
+            assert_eq!(
+                object, by_kustomize[&name],
+                "{name} with {chosen:?}; run manifests/generate.sh"
+            );
         }
     }
     Ok(())
@@ -220,7 +223,7 @@ async fn bad_values_are_refused_by_name() -> Result<()> {
         (json!({"replica": 3}), "replica"),
         (json!({"replicas": 0}), "replicas"),
         (json!({"port": 443}), "port"),
-        (json!({"port": 8080}), "port and adminPort must differ"),
+        (json!({"adminPort": 8443}), "port and adminPort must differ"),
         (json!({"controllers": ["gitop"]}), "controllers"),
         (
             json!({"registryNamespace": SYSTEM_NAMESPACE}),

@@ -1,7 +1,10 @@
 //! The limits that Argo CD's administrators set on a copy. A copy without any is open to every
 //! project, so one that is made again must get them back.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    fmt,
+};
 
 use fleet_core::{Endpoint, secret::SecretView};
 use k8s_openapi::api::core::v1::Secret;
@@ -42,6 +45,13 @@ impl Limits {
                 secret::put(copy, key, value);
             }
         }
+    }
+}
+
+impl fmt::Display for Limits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pairs = self.0.iter().map(|(key, value)| format!("{key}={value}"));
+        f.write_str(&Vec::from_iter(pairs).join(" "))
     }
 }
 

@@ -59,6 +59,13 @@ impl CopyRecords {
         of_kind.entry(namespace.to_owned()).or_default()
     }
 
+    /// The namespace of each copy that has limits, and those.
+    pub fn limited(&self) -> impl Iterator<Item = (&String, &Limits)> {
+        let all = self.0.values().flatten();
+        all.map(|(namespace, record)| (namespace, &record.limits))
+            .filter(|(_, limits)| !limits.is_empty())
+    }
+
     /// The kind and namespace of each copy.
     pub fn published(&self) -> impl Iterator<Item = (Tool, &str)> {
         self.0.iter().flat_map(|(&kind, all)| {

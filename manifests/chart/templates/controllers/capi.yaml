@@ -1,9 +1,6 @@
 {{- if has "capi" (include "fleet.controllers" . | fromJsonArray) }}
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: fleet-controllers-capi
-rules:
+{{- $role := dict "name" "fleet-controllers-capi" "for" "fleet-controllers" }}
+{{ include "fleet.role" $role }}
   # Its UID is the hub's id.
   - apiGroups: [""]
     resources: [namespaces]
@@ -13,67 +10,21 @@ rules:
   - apiGroups: [cluster.open-cluster-management.io]
     resources: [managedclusters]
     verbs: [get, list]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: fleet-controllers-capi
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: fleet-controllers-capi
-subjects:
-  - kind: ServiceAccount
-    name: fleet-controllers
-    namespace: kubectl-fleet-system
+{{ include "fleet.binding" $role }}
 ---
 # The policy names the registry namespace, and the namespaces whose Clusters are joined.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-controllers-capi
-  namespace: kubectl-fleet-system
-rules:
+{{- $role = dict "name" "fleet-controllers-capi" "namespace" "kubectl-fleet-system" "for" "fleet-controllers" }}
+{{ include "fleet.role" $role }}
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [fleet-policy]
     verbs: [list, watch]
+{{ include "fleet.binding" $role }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: fleet-controllers-capi
-  namespace: kubectl-fleet-system
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: fleet-controllers-capi
-subjects:
-  - kind: ServiceAccount
-    name: fleet-controllers
-    namespace: kubectl-fleet-system
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-controllers-capi
-  namespace: {{ .Values.registryNamespace | quote }}
-rules:
+{{- $role = dict "name" "fleet-controllers-capi" "namespace" .Values.registryNamespace "for" "fleet-controllers" }}
+{{ include "fleet.role" $role }}
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, patch, update, delete]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: fleet-controllers-capi
-  namespace: {{ .Values.registryNamespace | quote }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: fleet-controllers-capi
-subjects:
-  - kind: ServiceAccount
-    name: fleet-controllers
-    namespace: kubectl-fleet-system
+{{ include "fleet.binding" $role }}
 {{- end }}

@@ -10,6 +10,7 @@ kind: Deployment
 metadata:
   {{- include "fleet.metadata" "fleet-controllers" | nindent 2 }}
 spec:
+  # One leads, and the others stand by.
   replicas: {{ .Values.controllerPods.replicas }}
   selector:
     matchLabels:

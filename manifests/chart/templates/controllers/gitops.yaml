@@ -1,9 +1,6 @@
 {{- if has "gitops" (include "fleet.controllers" . | fromJsonArray) }}
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: fleet-controllers-gitops
-rules:
+{{- $role := dict "name" "fleet-controllers-gitops" "for" "fleet-controllers" }}
+{{ include "fleet.role" $role }}
   - apiGroups: [gitops.weave.works]
     resources: [gitopsclusters]
     verbs: [list, watch, patch]
@@ -17,17 +14,5 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: fleet-controllers-gitops
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: fleet-controllers-gitops
-subjects:
-  - kind: ServiceAccount
-    name: fleet-controllers
-    namespace: kubectl-fleet-system
+{{ include "fleet.binding" $role }}
 {{- end }}

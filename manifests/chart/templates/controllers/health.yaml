@@ -1,99 +1,33 @@
 {{- if has "health" (include "fleet.controllers" . | fromJsonArray) }}
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: fleet-controllers-health
-rules:
+{{- $role := dict "name" "fleet-controllers-health" "for" "fleet-controllers" }}
+{{ include "fleet.role" $role }}
   - apiGroups: [cluster.open-cluster-management.io]
     resources: [managedclusters]
     verbs: [list, watch, patch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: fleet-controllers-health
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: fleet-controllers-health
-subjects:
-  - kind: ServiceAccount
-    name: fleet-controllers
-    namespace: kubectl-fleet-system
+{{ include "fleet.binding" $role }}
 ---
 # The policy names the registry namespace.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-controllers-health
-  namespace: kubectl-fleet-system
-rules:
+{{- $role = dict "name" "fleet-controllers-health" "namespace" "kubectl-fleet-system" "for" "fleet-controllers" }}
+{{ include "fleet.role" $role }}
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [fleet-policy]
     verbs: [list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: fleet-controllers-health
-  namespace: kubectl-fleet-system
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: fleet-controllers-health
-subjects:
-  - kind: ServiceAccount
-    name: fleet-controllers
-    namespace: kubectl-fleet-system
+{{ include "fleet.binding" $role }}
 ---
 # Every user's plugin reads whether the verdicts are up to date.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-health-reader
-  namespace: kubectl-fleet-system
-rules:
+{{- $role = dict "name" "fleet-health-reader" "namespace" "kubectl-fleet-system" "for" "system:authenticated" }}
+{{ include "fleet.role" $role }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [fleet-controllers]
     verbs: [get]
+{{ include "fleet.binding" $role }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: fleet-health-reader
-  namespace: kubectl-fleet-system
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: fleet-health-reader
-subjects:
-  - apiGroup: rbac.authorization.k8s.io
-    kind: Group
-    name: system:authenticated
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-controllers-health
-  namespace: {{ .Values.registryNamespace | quote }}
-rules:
+{{- $role = dict "name" "fleet-controllers-health" "namespace" .Values.registryNamespace "for" "fleet-controllers" }}
+{{ include "fleet.role" $role }}
   - apiGroups: [""]
     resources: [secrets]
     verbs: [list, watch, patch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: fleet-controllers-health
-  namespace: {{ .Values.registryNamespace | quote }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: fleet-controllers-health
-subjects:
-  - kind: ServiceAccount
-    name: fleet-controllers
-    namespace: kubectl-fleet-system
+{{ include "fleet.binding" $role }}
 {{- end }}

@@ -1,9 +1,6 @@
 {{- if has "inventory" (include "fleet.controllers" . | fromJsonArray) }}
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: fleet-controllers-inventory
-rules:
+{{- $role := dict "name" "fleet-controllers-inventory" "for" "fleet-controllers" }}
+{{ include "fleet.role" $role }}
   # Its UID is the hub's id, which marks the rows that this hub may delete.
   - apiGroups: [""]
     resources: [namespaces]
@@ -19,67 +16,21 @@ rules:
     resources: [managedclusteraddons]
     resourceNames: [search-collector]
     verbs: [list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: fleet-controllers-inventory
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: fleet-controllers-inventory
-subjects:
-  - kind: ServiceAccount
-    name: fleet-controllers
-    namespace: kubectl-fleet-system
+{{ include "fleet.binding" $role }}
 ---
 # The policy names the registry namespace.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-controllers-inventory
-  namespace: kubectl-fleet-system
-rules:
+{{- $role = dict "name" "fleet-controllers-inventory" "namespace" "kubectl-fleet-system" "for" "fleet-controllers" }}
+{{ include "fleet.role" $role }}
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [fleet-policy]
     verbs: [list, watch]
+{{ include "fleet.binding" $role }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: fleet-controllers-inventory
-  namespace: kubectl-fleet-system
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: fleet-controllers-inventory
-subjects:
-  - kind: ServiceAccount
-    name: fleet-controllers
-    namespace: kubectl-fleet-system
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-controllers-inventory
-  namespace: {{ .Values.registryNamespace | quote }}
-rules:
+{{- $role = dict "name" "fleet-controllers-inventory" "namespace" .Values.registryNamespace "for" "fleet-controllers" }}
+{{ include "fleet.role" $role }}
   - apiGroups: [""]
     resources: [secrets]
     verbs: [list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: fleet-controllers-inventory
-  namespace: {{ .Values.registryNamespace | quote }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: fleet-controllers-inventory
-subjects:
-  - kind: ServiceAccount
-    name: fleet-controllers
-    namespace: kubectl-fleet-system
+{{ include "fleet.binding" $role }}
 {{- end }}

@@ -1,9 +1,6 @@
 {{- if has "kcp" (include "fleet.controllers" . | fromJsonArray) }}
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: fleet-controllers-kcp
-rules:
+{{- $role := dict "name" "fleet-controllers-kcp" "for" "fleet-controllers" }}
+{{ include "fleet.role" $role }}
   # `patch` is for the finalizer, and the annotation that says where to clean up.
   - apiGroups: [operator.open-cluster-management.io]
     resources: [clustermanagers]
@@ -16,17 +13,5 @@ rules:
     resources: [services]
     resourceNames: [cluster-manager-registration-webhook, cluster-manager-work-webhook]
     verbs: [get, list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: fleet-controllers-kcp
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: fleet-controllers-kcp
-subjects:
-  - kind: ServiceAccount
-    name: fleet-controllers
-    namespace: kubectl-fleet-system
+{{ include "fleet.binding" $role }}
 {{- end }}

@@ -5,12 +5,8 @@ metadata:
   name: fleet-controllers
   namespace: kubectl-fleet-system
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-controllers
-  namespace: kubectl-fleet-system
-rules:
+{{- $role := dict "name" "fleet-controllers" "namespace" "kubectl-fleet-system" "for" "fleet-controllers" }}
+{{ include "fleet.role" $role }}
   # RBAC cannot limit `create` by name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -19,43 +15,15 @@ rules:
     resources: [leases]
     resourceNames: [fleet-controllers]
     verbs: [get, list, watch, update]
+{{ include "fleet.binding" $role }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: fleet-controllers
-  namespace: kubectl-fleet-system
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: fleet-controllers
-subjects:
-  - kind: ServiceAccount
-    name: fleet-controllers
-    namespace: kubectl-fleet-system
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: fleet-controllers
-rules:
+{{- $role = dict "name" "fleet-controllers" "for" "fleet-controllers" }}
+{{ include "fleet.role" $role }}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: fleet-controllers
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: fleet-controllers
-subjects:
-  - kind: ServiceAccount
-    name: fleet-controllers
-    namespace: kubectl-fleet-system
+{{ include "fleet.binding" $role }}
 {{- end }}

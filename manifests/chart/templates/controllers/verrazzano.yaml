@@ -1,11 +1,8 @@
 {{- if has "verrazzano" (include "fleet.controllers" . | fromJsonArray) }}
 # Namespaces verrazzano-mc and verrazzano-capi must exist first. They are not
 # listed, so that removing these manifests never removes a registration.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: fleet-controllers-verrazzano
-rules:
+{{- $role := dict "name" "fleet-controllers-verrazzano" "for" "fleet-controllers" }}
+{{ include "fleet.role" $role }}
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters]
     verbs: [list, watch, patch]
@@ -25,26 +22,10 @@ rules:
     resources: [endpoints]
     resourceNames: [kubernetes]
     verbs: [get]
+{{ include "fleet.binding" $role }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: fleet-controllers-verrazzano
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: fleet-controllers-verrazzano
-subjects:
-  - kind: ServiceAccount
-    name: fleet-controllers
-    namespace: kubectl-fleet-system
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-controllers-verrazzano
-  namespace: verrazzano-mc
-rules:
+{{- $role = dict "name" "fleet-controllers-verrazzano" "namespace" "verrazzano-mc" "for" "fleet-controllers" }}
+{{ include "fleet.role" $role }}
   - apiGroups: [clusters.verrazzano.io]
     resources: [verrazzanomanagedclusters]
     verbs: [create, patch, delete]
@@ -58,42 +39,12 @@ rules:
     resources: [configmaps]
     resourceNames: [verrazzano-admin-cluster]
     verbs: [update]
+{{ include "fleet.binding" $role }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: fleet-controllers-verrazzano
-  namespace: verrazzano-mc
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: fleet-controllers-verrazzano
-subjects:
-  - kind: ServiceAccount
-    name: fleet-controllers
-    namespace: kubectl-fleet-system
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleet-controllers-verrazzano
-  namespace: verrazzano-capi
-rules:
+{{- $role = dict "name" "fleet-controllers-verrazzano" "namespace" "verrazzano-capi" "for" "fleet-controllers" }}
+{{ include "fleet.role" $role }}
   - apiGroups: [""]
     resources: [secrets]
     verbs: [delete]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: fleet-controllers-verrazzano
-  namespace: verrazzano-capi
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: fleet-controllers-verrazzano
-subjects:
-  - kind: ServiceAccount
-    name: fleet-controllers
-    namespace: kubectl-fleet-system
+{{ include "fleet.binding" $role }}
 {{- end }}

@@ -35,7 +35,7 @@ pub async fn all(hub: &Registry, hooks: &Hooks, report: &mut Report) -> Result<(
                 entry,
                 format_args!("it is not installed: {gap}; {REINSTALL}"),
             );
-        } else if !entry.hooks().is_empty() {
+        } else if !entry.needs().hooks.is_empty() {
             enforcement(hub, entry, report).await?;
         }
     }
@@ -66,7 +66,7 @@ async fn first_gap(
     entry: Entry<'_>,
     report: &mut Report,
 ) -> Result<Option<String>> {
-    for &name in entry.hooks() {
+    for name in &entry.needs().hooks {
         if !(hooks.get(name)).is_some_and(|hook| names(hook, entry.namespace)) {
             return Ok(Some(format!("no hook {name} selects {}", entry.namespace)));
         }
@@ -80,7 +80,7 @@ async fn first_gap(
             return Ok(Some(format!("{} may not {right}", role.account)));
         }
     }
-    let Some(controller) = entry.controller() else {
+    let Some(controller) = entry.needs().controller.as_deref() else {
         return Ok(None);
     };
     let deployments = Api::<Deployment>::namespaced(hub.client.clone(), SYSTEM_NAMESPACE);

@@ -76,7 +76,7 @@ pub async fn enforcement(hub: &Registry, hooks: &Hooks, report: &mut Report) -> 
 /// How the hooks select less than those of the manifests. One test write cannot show that.
 fn first_gap(hub: &Registry, hooks: &Hooks) -> Result<Option<String>> {
     let mut objects = manifests::render(hub.namespace(), &[])?;
-    integrations::configure(&mut objects, &hub.settings.integrations)?;
+    integrations::configure(&mut objects, &hub.settings.integrations);
     let wanted =
         (objects.into_iter()).find(|object| object["kind"] == "ValidatingWebhookConfiguration");
     let wanted: ValidatingWebhookConfiguration =
@@ -85,7 +85,7 @@ fn first_gap(hub: &Registry, hooks: &Hooks) -> Result<Option<String>> {
         let mut rules = hook.rules.clone().unwrap_or_default();
         rules.iter_mut().for_each(|rule| rule.scope = None);
         // An integration's namespaces are checked for each entry.
-        let is_fixed = !integrations::HOOKS.contains(&hook.name.as_str());
+        let is_fixed = !integrations::hooks().any(|it| it == hook.name);
         let namespaces = hook.namespace_selector.clone().filter(|_| is_fixed);
         let selectors = [hook.object_selector.clone(), namespaces].map(Option::unwrap_or_default);
         (
@@ -98,7 +98,7 @@ fn first_gap(hub: &Registry, hooks: &Hooks) -> Result<Option<String>> {
         let name = &wanted.name;
         match hooks.get(name) {
             // Reported for each entry that needs it.
-            None if integrations::HOOKS.contains(&name.as_str()) => None,
+            None if integrations::hooks().any(|it| it == name) => None,
             None => Some(format!("its hook {name} is missing")),
             Some(hook) if hook.failure_policy.as_deref() == Some("Ignore") => {
                 Some("it fails open, so its outage would let anything through".to_owned())

@@ -102,7 +102,7 @@ impl Plan {
         let turned_on = self.turn_on_hooks(hub, webhook.is_some(), deadline).await;
         deadline.renewed().run(self.yield_to_uninstall(hub)).await?;
         turned_on?;
-        for entry in Entry::all(&self.file.integrations).filter(|it| !it.hooks().is_empty()) {
+        for entry in Entry::all(&self.file.integrations).filter(|it| !it.needs().hooks.is_empty()) {
             hooks::confirm_guard(hub, entry, deadline).await?;
         }
         deadline

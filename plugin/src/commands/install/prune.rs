@@ -4,9 +4,12 @@ use anyhow::{Context, Result, ensure};
 use fleet_core::text::first_few;
 use fleet_registry::{
     DryRun, Registry,
-    copies::prune::{Pruned, prune},
+    copies::{
+        prune::{Pruned, prune},
+        strays,
+    },
 };
-use fleet_tools::integrations::Integrations;
+use fleet_tools::integrations::{Integrations, Publish};
 
 use crate::{
     install::integrations::Entry,
@@ -39,12 +42,16 @@ pub fn refuse_to_drop(
 /// Call once the controllers have lost their permissions for the entries that went. `hub` has the
 /// settings from before this install.
 pub async fn copies(hub: &Registry, wanted: &Integrations, dry_run: DryRun) -> Result<()> {
-    for entry in &hub.settings.integrations.publish {
-        let (kind, namespace) = (entry.kind, &entry.namespace);
-        if wanted.published(kind).any(|it| it.namespace == *namespace) {
+    // A run that was cut off has stored the file already, and left only strays.
+    let mut places = strays::places(hub).await?;
+    let entries = hub.settings.integrations.publish.iter();
+    places.extend(entries.map(|entry| (entry.kind, entry.namespace.clone())));
+    for (kind, namespace) in places {
+        if wanted.published(kind).any(|it| it.namespace == namespace) {
             continue;
         }
-        let pruned = prune(hub, entry, dry_run).await.with_context(|| {
+        let entry = Publish::new(kind, namespace.clone());
+        let pruned = prune(hub, &entry, dry_run).await.with_context(|| {
             format!("publish {kind}={namespace} is removed, but not all of its copies, which `kubectl fleet doctor` lists")
         })?;
         for (copy, outcome) in pruned {

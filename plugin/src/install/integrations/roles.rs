@@ -3,47 +3,50 @@
 
 use anyhow::{Context, Result};
 use fleet_client::has_code;
-use fleet_core::keys::{SYSTEM_NAMESPACE, WEBHOOK};
+use fleet_core::keys::SYSTEM_NAMESPACE;
 use fleet_registry::{
     Registry,
     api::optional,
     deadline::{Deadline, Wait},
 };
-use fleet_tools::{Tool, integrations::Integrations};
+use fleet_tools::integrations::Integrations;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
 };
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Entry, Kind};
-use crate::install::{
-    manifests::CONTROLLERS,
-    rights::{self, Right},
-};
+use super::Entry;
+use crate::install::rights::{self, Right};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 /// On each role and binding, so that those of an entry that went can be found.
 const LABEL: &str = "kubectl-fleet.dev/integration";
 
-const READ: &[&str] = &["list", "watch"];
-const WRITE: &[&str] = &[
-    "get", "list", "watch", "create", "patch", "update", "delete",
-];
+/// A Role or a ClusterRole, with its binding to one of our ServiceAccounts, for any namespace.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RoleTemplate {
+    account: String,
+    purpose: String,
+    #[serde(default)]
+    is_cluster_wide: bool,
+    rules: Vec<PolicyRule>,
+}
 
-/// A Role or a ClusterRole, with its binding to one of our ServiceAccounts.
+/// Such a role for one entry's namespace.
 #[derive(PartialEq)]
 pub struct Role<'a> {
     pub account: &'static str,
-    /// The tool that it is for.
-    tool: &'static str,
+    purpose: &'static str,
     namespace: &'a str,
     is_cluster_wide: bool,
     rules: Vec<PolicyRule>,
 }
 
-/// Each once, though a guard and a target may share an Argo CD.
+/// Each once, though a guard and a publish entry may share an Argo CD.
 pub fn all(file: &Integrations) -> Vec<Role<'_>> {
     let mut roles = Vec::new();
     for role in Entry::all(file).flat_map(of) {
@@ -54,73 +57,24 @@ pub fn all(file: &Integrations) -> Vec<Role<'_>> {
     roles
 }
 
-pub fn of(Entry { kind, namespace }: Entry<'_>) -> Vec<Role<'_>> {
-    let role = |account, tool, rules: &[PolicyRule]| Role {
-        account,
-        tool,
-        namespace,
-        is_cluster_wide: false,
-        rules: rules.to_vec(),
-    };
-    let cluster_role = |tool, rules: &[PolicyRule]| Role {
-        is_cluster_wide: true,
-        ..role(WEBHOOK, tool, rules)
-    };
-    // In a ClusterRole, since a terminating namespace loses its Roles.
-    let get_namespace = PolicyRule {
-        resource_names: Some(vec![namespace.to_owned()]),
-        ..rule("", &["namespaces"], &["get"])
-    };
-    let write_secrets = [rule("", &["secrets"], WRITE)];
-    match kind {
-        Kind::Guard | Kind::Publish(Tool::ArgoCd) => {
-            let users = rule("argoproj.io", &["applications", "applicationsets"], READ);
-            let mut roles = vec![
-                cluster_role("argocd", &[users, get_namespace]),
-                role(WEBHOOK, "argocd", &[rule("", &["secrets"], READ)]),
-            ];
-            if kind != Kind::Guard {
-                roles.push(role(CONTROLLERS, "argocd", &write_secrets));
-            }
-            roles
+pub fn of(entry: Entry<'_>) -> impl Iterator<Item = Role<'_>> {
+    entry.needs().roles.iter().map(move |template| {
+        let mut rules = template.rules.clone();
+        for name in rules
+            .iter_mut()
+            .flat_map(|rule| &mut rule.resource_names)
+            .flatten()
+        {
+            *name = name.replace("NAMESPACE", entry.namespace);
         }
-        Kind::Publish(Tool::Flux) => {
-            let users = [
-                rule("kustomize.toolkit.fluxcd.io", &["kustomizations"], READ),
-                rule("helm.toolkit.fluxcd.io", &["helmreleases"], READ),
-            ];
-            vec![
-                cluster_role("flux", &[get_namespace]),
-                role(WEBHOOK, "flux", &users),
-                role(CONTROLLERS, "flux", &write_secrets),
-            ]
+        Role {
+            account: &template.account,
+            purpose: &template.purpose,
+            namespace: entry.namespace,
+            is_cluster_wide: template.is_cluster_wide,
+            rules,
         }
-        Kind::Publish(_) => {
-            let group = "multicluster.x-k8s.io";
-            let rules = [
-                rule(group, &["clusterprofiles"], WRITE),
-                rule(group, &["clusterprofiles/status"], &["patch", "update"]),
-            ];
-            vec![role(CONTROLLERS, "clusterprofile", &rules)]
-        }
-        Kind::AutoJoin => {
-            let rules = [
-                rule("cluster.x-k8s.io", &["clusters"], &["get", "list", "watch"]),
-                rule("", &["secrets"], &["get"]),
-            ];
-            vec![role(CONTROLLERS, "autojoin", &rules)]
-        }
-    }
-}
-
-fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> PolicyRule {
-    let owned = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect();
-    PolicyRule {
-        api_groups: Some(owned(&[group])),
-        resources: Some(owned(resources)),
-        verbs: owned(verbs),
-        ..PolicyRule::default()
-    }
+    })
 }
 
 impl Role<'_> {
@@ -131,15 +85,15 @@ impl Role<'_> {
 
     /// The role and its binding.
     pub fn manifests(&self) -> [Value; 2] {
-        let (account, tool, namespace) = (self.account, self.tool, self.namespace);
+        let (account, purpose, namespace) = (self.account, self.purpose, self.namespace);
         let (kind, mut metadata) = if self.is_cluster_wide {
-            let name = format!("{account}-{tool}-{namespace}");
+            let name = format!("{account}-{purpose}-{namespace}");
             ("ClusterRole", json!({"name": name}))
         } else {
-            let name = format!("{account}-{tool}");
+            let name = format!("{account}-{purpose}");
             ("Role", json!({"name": name, "namespace": namespace}))
         };
-        metadata["labels"] = json!({"app.kubernetes.io/part-of": "kubectl-fleet", LABEL: tool});
+        metadata["labels"] = json!({"app.kubernetes.io/part-of": "kubectl-fleet", LABEL: purpose});
         let version = format!("{RBAC}/v1");
         [
             json!({"apiVersion": version, "kind": kind, "metadata": metadata, "rules": self.rules}),

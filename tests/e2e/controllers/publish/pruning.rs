@@ -68,5 +68,58 @@ async fn a_file_that_drops_an_entry_needs_prune_which_deletes_the_unused_copies(
     let copy = for_argocd("unused");
     let again = eventually("the copy", || hub.get(kinds::SECRET, &copy)).await?;
     assert_eq!(again["data"], confined["data"]);
-    Ok(())
+    let detached = hub.fleet("detach unused").ok().await?;
+    detached.stderr_has("was limited to project=shop").map(drop)
+}
+
+#[tokio::test]
+async fn a_copy_without_an_entry_is_recorded_and_outlasts_the_wait_for_its_hook() -> Result<()> {
+    let hub = ControlPlane::start("unhooked").await?;
+    hub.install_crds(crds::FLUX).await?;
+    hub.ensure_namespace(FLUX).await?;
+    hub.install("--publish flux").await?;
+    let (_webhook, controllers) =
+        tokio::try_join!(hub.webhook().start(), hub.controllers().start())?;
+    for name in ["used", "unused"] {
+        let member = hub.with_server(&format!("https://{name}.invalid"))?;
+        hub.create(&fixtures::cluster_secret(name, &member)?)
+            .await?;
+        let copy = for_flux(name);
+        eventually("the copy", || hub.get(kinds::SECRET, &copy)).await?;
+    }
+    hub.create(&kustomization(FLUX, "web", "fleet-kubeconfig-used"))
+        .await?;
+
+    // As an earlier release left it, or a prune that was cut off: no entry, and no record.
+    controllers.stop().await?;
+    let no_entry = json!({"data": {"integrations.yaml": ""}});
+    hub.patch(kinds::CONFIG_MAP, POLICY, &no_entry).await?;
+    let no_record = json!({"metadata": {"annotations": {"kubectl-fleet.dev/copy-limits": null}}});
+    hub.patch(kinds::SECRET, &source("used"), &no_record)
+        .await?;
+    let prune = hub.fleet("install --no-wait --prune --integrations");
+    let pruned = prune.arg(scratch::file("none.yaml", "")?).ok().await?;
+    pruned.stderr_has("fleet-kubeconfig-unused deleted")?;
+    let used = hub.get(kinds::SECRET, &source("used")).await?;
+    assert!(used["metadata"]["annotations"].to_string().contains(FLUX));
+
+    // As in the middle of an install: the entry is back, and its hook is not.
+    hub.delete(kinds::SECRET, &source("used")).await?;
+    hub.install("--publish flux").await?;
+    let unhooked = json!({"webhooks": [{"name": "copies.kubectl-fleet.dev", "$patch": "delete"}]});
+    let patch = hub.kubectl("patch validatingwebhookconfiguration fleet-webhook --patch");
+    patch.arg(unhooked.to_string()).ok().await?;
+    let delete = format!("--namespace {FLUX} delete secret fleet-kubeconfig-used --dry-run=server");
+    eventually("the hook to go", || hub.kubectl(&delete).ok()).await?;
+    controllers.restart().await?;
+    let events = format!("--namespace {FLUX} get events");
+    eventually("the controller to wait", || async {
+        hub.kubectl(&events)
+            .ok()
+            .await?
+            .stdout_has("does not guard")
+            .map(drop)
+    })
+    .await?;
+    hub.get(kinds::SECRET, &for_flux("used")).await.map(drop)
 }

@@ -5,7 +5,7 @@ use fleet_tests::fixtures::flux::{KUSTOMIZATION, kustomization};
 use fleet_tests::proxy::Action;
 use fleet_tests::{Proxy, crds, kinds};
 use http::Method;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::revocation::is_valid;
 use super::rig::*;
@@ -32,11 +32,16 @@ async fn a_copy_whose_entry_has_gone_keeps_its_token_and_its_cluster() -> Result
     rig.fleet(join).ok().await?;
     rig.at_rest(1).await?;
     let (held, blind) = (rig.stored_token("a").await?, without_roles(&rig)?);
-    rig.create(&kustomization(FLUX, "web", "fleet-kubeconfig-a"))
-        .await?;
     rig.configure("integrations.yaml", "").await?;
     rig.at_rest(0).await?;
     rig.fleet("rename a b").ok().await?;
+    rig.create(&kustomization(FLUX, "web", "fleet-kubeconfig-a"))
+        .await?;
+    rig.fleet("rename b c").fails("flux-system/web").await?;
+    rig.fleet("describe b")
+        .ok()
+        .await?
+        .stdout_has("flux-system/web")?;
 
     for hub in [blind.admin(), rig.admin()] {
         hub.fleet("rotate b").fails("no publish entry").await?;
@@ -55,6 +60,36 @@ async fn a_copy_whose_entry_has_gone_keeps_its_token_and_its_cluster() -> Result
     assert!(!is_valid(member, &held).await?);
     blind.admin().fleet("rotate b").ok().await?;
     blind.admin().fleet("detach b").ok().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_later_detach_revokes_the_token_in_a_copy_without_an_entry_only_by_force() -> Result<()> {
+    let (rig, member) = (rig(BOTH).await?, member().await?);
+    let join = format!("join {member} --name a --service-account");
+    rig.fleet(join).ok().await?;
+    rig.at_rest(2).await?;
+    let held = rig.stored_token("a").await?;
+    rig.configure("integrations.yaml", "").await?;
+    rig.at_rest(0).await?;
+    rig.delete(kinds::SECRET, &source("a")).await?;
+    let later = format!("detach a -p {member}");
+    rig.fleet(&later).fails("no publish entry").await?;
+    assert!(is_valid(member, &held).await?);
+    rig.fleet(later + " --force").ok().await?;
+    assert!(!is_valid(member, &held).await?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_backup_has_the_limits_that_are_yet_to_be_recorded() -> Result<()> {
+    let rig = rig(BOTH).await?;
+    rig.store("a", |_| ()).await?;
+    rig.at_rest(2).await?;
+    rig.pod.stop().await?;
+    let confine = json!({"stringData": {"project": "shop"}});
+    rig.edit(&for_argocd("a"), confine).await?;
+    let backup = rig.fleet("export-config --direct").ok().await?;
+    backup.stdout_has("shop").map(drop)
 }
 
 #[tokio::test]
