@@ -56,9 +56,12 @@ unit: ## Run the tests that need no server
 	$(TEST) --lib --bins -- $(ONLY)
 	$(TEST) --doc -- $(ONLY)
 
-lint: ## Check formatting and run clippy
+lint: ## Check formatting, run clippy, and check that core and tools reach no network
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
+	@used=$$($(CARGO) tree --locked --package fleet-tools --edges normal --prefix none) && \
+	  ! echo "$$used" | grep -E '^(hyper|kube-client|mio|socket2|tokio) ' || \
+	  { echo "error: core and tools must not depend on what reaches a network" >&2; exit 1; }
 
 bench: ## Measure release builds beside their peers; BENCH="--help" lists the options
 	$(RELEASE) --example bench $(if $(BIN_DIR),,--bins)

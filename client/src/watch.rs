@@ -12,6 +12,7 @@ mod connection;
 mod event;
 mod failure_log;
 mod source;
+mod store;
 
 use std::future::ready;
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub use self::{
     event::Event,
     failure_log::FailureLog,
     source::{Listing, Position, Source},
+    store::Store,
 };
 use self::{connection::Connection, source::Objects};
 use crate::{

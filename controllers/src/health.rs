@@ -7,21 +7,19 @@ mod member;
 mod monitor;
 mod verdict;
 
-use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use fleet_client::watch::Event;
-use fleet_registry::watch::{self, ClusterEvent, ManagedEvent, SecretEvent};
+use fleet_registry::watch::{self, ClusterEvent, FleetCache};
 use futures::future::BoxFuture;
 use futures::stream::StreamExt;
 use prometheus_client::registry::Registry;
 
 use crate::hub::Hub;
 use crate::runtime::{ClusterGauge, Context, Controller, Workers, call_timeout, positive_duration};
-use freshness::{Doubt, Freshness};
+use freshness::{Freshness, StaleGuard};
 use member::{Listed, Member};
 use monitor::Monitor;
 
@@ -69,9 +67,9 @@ impl HealthController {
 
     async fn follow(&self, hub: Arc<Hub>) -> anyhow::Result<()> {
         let freshness = Freshness::new(Arc::clone(&self.is_current));
-        let mut fleet = Fleet {
-            secrets: Source::unknown(&freshness),
-            managed: Source::unknown(&freshness),
+        let mut probes = Probes {
+            fleet: FleetCache::default(),
+            stale: Some(freshness.guards().hold()),
             workers: Workers::new(),
             monitor: Arc::new(Monitor::new(self.settings, &hub, &self.up)),
             freshness,
@@ -81,8 +79,8 @@ impl HealthController {
         let mut events = watch::clusters(&hub.policy, served, Listed::secret, Listed::managed);
         loop {
             tokio::select! {
-                event = events.next() => fleet.apply(event.context("the registry's watch ended")?),
-                crash = fleet.workers.crash() => return Err(crash),
+                event = events.next() => probes.apply(event.context("the registry's watch ended")?),
+                crash = probes.workers.crash() => return Err(crash),
             }
         }
     }
@@ -94,88 +92,35 @@ impl Controller for HealthController {
     }
 }
 
-/// The objects of one kind.
-struct Source {
-    objects: HashMap<String, Listed>,
-    /// Held while they may be out of date.
-    doubt: Option<Doubt>,
-}
-
-impl Source {
-    fn unknown(freshness: &Freshness) -> Self {
-        Self {
-            objects: HashMap::new(),
-            doubt: Some(freshness.doubt()),
-        }
-    }
-
-    /// Gives the names that `event` concerns.
-    fn apply(&mut self, event: Event<(String, Listed)>, freshness: &Freshness) -> BTreeSet<String> {
-        self.doubt = matches!(event, Event::Failed(_)).then(|| freshness.doubt());
-        match event {
-            Event::Reset(listed) => {
-                let before = std::mem::replace(&mut self.objects, listed.into_iter().collect());
-                before
-                    .into_keys()
-                    .chain(self.objects.keys().cloned())
-                    .collect()
-            }
-            Event::Apply((name, object)) => {
-                self.objects.insert(name.clone(), object);
-                [name].into()
-            }
-            Event::Delete((name, _)) => {
-                self.objects.remove(&name);
-                [name].into()
-            }
-            Event::Heartbeat | Event::Failed(_) => BTreeSet::new(),
-        }
-    }
-}
-
-/// The registry, and a task for each of its members.
-struct Fleet {
-    secrets: Source,
-    managed: Source,
+/// A task for each member of the registry.
+struct Probes {
+    fleet: FleetCache<Listed, Listed>,
+    /// Held while `fleet` may be out of date.
+    stale: Option<StaleGuard>,
     workers: Workers<Arc<Member>>,
     monitor: Arc<Monitor>,
     freshness: Freshness,
 }
 
-impl Fleet {
+impl Probes {
     fn apply(&mut self, event: ClusterEvent<Listed, Listed>) {
-        let freshness = &self.freshness;
-        // The doubt about a source must last until its members' own doubts have begun.
-        let has_doubts = self.secrets.doubt.is_some() || self.managed.doubt.is_some();
-        let _meanwhile = has_doubts.then(|| freshness.doubt());
-        let names = match event {
-            ClusterEvent::Secret(SecretEvent::Changed(event)) => {
-                self.secrets.apply(event, freshness)
-            }
-            ClusterEvent::Managed(ManagedEvent::Changed(event)) => {
-                self.managed.apply(event, freshness)
-            }
-            ClusterEvent::Secret(SecretEvent::Namespace(_)) => {
-                let before = std::mem::replace(&mut self.secrets, Source::unknown(freshness));
-                before.objects.into_keys().collect()
-            }
-            ClusterEvent::Managed(ManagedEvent::Served(is_served)) => {
-                let before = std::mem::replace(&mut self.managed, Source::unknown(freshness));
-                self.managed.doubt.take_if(|_| !is_served);
-                before.objects.into_keys().collect()
-            }
-        };
+        // The earlier guard is dropped only when this returns. By then each member whose recorded
+        // verdict may be old has a guard of its own, so the verdicts never count as fresh in between.
+        let earlier = self.stale.take();
+        let (names, fleet) = (self.fleet.apply(event), &self.fleet);
+        let guards = self.freshness.guards();
+        let is_current = fleet.secrets.is_current() && fleet.managed.is_current();
+        self.stale = (!is_current).then(|| guards.hold());
+
         // A list's first probes are spread over half an interval, so that the last ends within it.
         let count = u32::try_from(names.len()).unwrap_or(u32::MAX).max(1);
         let gap = LONGEST_GAP.min(self.monitor.interval() / 2 / count);
         for (name, place) in names.iter().zip(0..) {
-            let listed = [&self.secrets, &self.managed].map(|source| source.objects.get(name));
-            let member = Listed::member(listed);
+            let member = Listed::member([fleet.secrets.get(name), fleet.managed.get(name)]);
             let has_old_verdict = member.as_ref().is_some_and(|it| it.verdict.is_some());
             self.workers.set(name, member, |member| {
-                let doubt = (has_doubts && has_old_verdict).then(|| freshness.doubt());
-                let monitor = Arc::clone(&self.monitor);
-                monitor.watch(member, gap * place, freshness.doubts(), doubt)
+                let stale = (earlier.is_some() && has_old_verdict).then(|| guards.hold());
+                Arc::clone(&self.monitor).watch(member, gap * place, guards.clone(), stale)
             });
         }
     }

@@ -86,8 +86,8 @@ impl Progress for Log {
     fn report(&self, cluster: &str, notice: Notice<'_>) {
         match notice {
             Notice::Rule(warning) => tracing::warn!(cluster, "{warning}"),
-            Notice::EarlierTokenStays(token, Some(sharer)) => {
-                tracing::warn!(cluster, token = token.secret, %sharer, "the earlier token stays valid for another holder");
+            Notice::EarlierTokenStays(token, Some(dependent)) => {
+                tracing::warn!(cluster, token = token.secret, %dependent, "the earlier token stays valid for another holder");
             }
             _ => {}
         }

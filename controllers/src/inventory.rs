@@ -1,11 +1,11 @@
 //! One row for each cluster in the search database.
 //!
 //! ```text
-//! watches ─► Fleet ─► writer ─► reaper
+//! watches ─► HubView ─► writer ─► reaper
 //!              └─► sweeper ─┘
 //! ```
 //!
-//! The watches keep a [`fleet::Fleet`] in memory. The parts send each other only a cluster's
+//! The watches keep a [`fleet::HubView`] in memory. The parts send each other only a cluster's
 //! *name*, and compare the fleet with the database when they get to it, so no event needs to be
 //! kept, ordered or replayed. The writer updates the cluster's row, and queues the name for the
 //! reaper if rows may be stale. Only the reaper deletes, and only after asking the hub afresh. The
@@ -13,7 +13,6 @@
 
 mod backlog;
 mod database;
-mod fleet;
 mod foreign;
 mod metrics;
 mod reaper;
@@ -23,6 +22,7 @@ mod settings;
 mod state;
 mod sweeper;
 mod verifier;
+mod view;
 mod watches;
 mod worker;
 mod writer;

@@ -9,15 +9,14 @@
 //!    [`runtime::Controller`]. Its constructor checks the settings and registers its own metrics.
 //! 2. Here, add its `mod` line, a flattened field of [`Args`] and an arm in `build`; in
 //!    `name.rs`, its [`Name`].
-//! 3. Add `manifests/components/<name>`: its rights, bound to ServiceAccount `fleet-controllers`,
-//!    and the patch that appends `--controllers=<name>`. The Lease, events and reading CRDs are
-//!    already granted.
+//! 3. Add its permissions to the chart as `templates/controllers/<name>.yaml`, and a
+//!    `manifests/components/<name>/kustomization.yaml` that appends `--controllers=<name>`. Then run
+//!    `manifests/generate.sh`. The Lease, events and reading CRDs are already granted.
 //!
 //! [`runtime`] has the parts that a controller is made of, and an example.
 
-mod auto_join;
+mod capi;
 mod certificate_error;
-mod gitops;
 mod health;
 mod hub;
 mod inventory;
@@ -28,6 +27,7 @@ mod publish;
 mod rotate;
 pub mod runtime;
 mod verrazzano;
+mod weave;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -39,7 +39,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-pub use gitops::GitopsCluster;
+pub use self::weave::GitopsCluster;
 pub use name::Name;
 use runtime::leader::{self, LeaderElector};
 use runtime::{Context, Controller, Metrics};
@@ -62,7 +62,7 @@ pub struct Args {
     lease: leader::Timing,
 
     #[command(flatten)]
-    gitops: gitops::Settings,
+    gitops: weave::Settings,
 
     #[command(flatten)]
     verrazzano: verrazzano::Settings,
@@ -80,7 +80,7 @@ pub struct Args {
     rotate: rotate::Settings,
 
     #[command(flatten)]
-    capi: auto_join::Settings,
+    capi: capi::Settings,
 }
 
 fn build(
@@ -91,13 +91,13 @@ fn build(
     registry: &mut Registry,
 ) -> anyhow::Result<Arc<dyn Controller>> {
     match name {
-        Name::Capi => Ok(Arc::new(auto_join::CapiController::new(
+        Name::Capi => Ok(Arc::new(capi::CapiController::new(
             args.capi,
             context,
             Arc::clone(&elector.join_failures),
             registry,
         ))),
-        Name::Gitops => Ok(Arc::new(gitops::GitopsController::new(
+        Name::Gitops => Ok(Arc::new(weave::GitopsController::new(
             &args.gitops,
             context,
         )?)),

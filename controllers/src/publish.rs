@@ -1,7 +1,7 @@
 //! The `publish` controller: a copy of each chosen cluster, for each entry of `integrations.yaml`.
 //!
 //! One [`Fleet`] follows the registry. Each entry runs as a task of its own, which subscribes to
-//! the fleet, watches its namespace and works through a [`queue`] of cluster names. What a copy
+//! the fleet, watches its namespace and works through a queue of cluster names. What a copy
 //! should hold is decided in [`fleet_tools::copies`].
 
 mod fleet;
@@ -10,13 +10,13 @@ mod hook;
 mod kubeconfigs;
 mod metrics;
 mod profiles;
-mod queue;
 mod recording;
 mod report;
 mod secrets;
 mod write;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 use fleet_tools::integrations::Publish;
@@ -29,7 +29,7 @@ use tracing::Instrument;
 use self::fleet::Fleet;
 use self::metrics::Metrics;
 use self::report::Reporter;
-use crate::runtime::{Context, Controller};
+use crate::runtime::{Backoff, Context, Controller, Next, Queue};
 
 pub struct PublishController {
     context: Context,
@@ -97,4 +97,17 @@ async fn publish(fleet: Arc<Fleet>, entry: Publish, reporter: Reporter) -> anyho
         Some(format) => secrets::run(fleet, format, entry, reporter).await,
         None => profiles::run(fleet, entry, reporter).await,
     }
+}
+
+/// The names of the clusters that one entry has yet to reconcile. Nothing announces that the last
+/// user of a copy has gone, so a refused delete is tried at least once a minute.
+fn new_queue() -> Queue {
+    Queue::new(
+        64,
+        Backoff::new(Duration::from_millis(100), Duration::from_secs(60)),
+    )
+}
+
+fn retry_unless(is_done: bool) -> Next {
+    if is_done { Next::OnChange } else { Next::Retry }
 }

@@ -6,12 +6,11 @@
 
 mod rotator;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use fleet_client::watch::Event;
+use fleet_client::watch::Store;
 use fleet_registry::rotate::Token;
 use fleet_registry::watch::{self, SecretEvent};
 use futures::future::BoxFuture;
@@ -63,21 +62,18 @@ impl RotateController {
     async fn follow(&self, hub: Arc<Hub>) -> anyhow::Result<()> {
         let mut events = watch::secrets(&hub.policy, |secret| Token::of(&secret));
         let rotator = Arc::new(Rotator::new(self.settings, hub, self.metrics.clone()));
-        let mut workers = Workers::new();
+        let (mut tokens, mut workers) = (Store::default(), Workers::new());
         loop {
             let event = tokio::select! {
                 event = events.next() => event.context("the registry's watch ended")?,
                 crash = workers.crash() => return Err(crash),
             };
-            let all_gone = || workers.names().map(|name| (name.clone(), None));
-            let tokens: HashMap<_, _> = match event {
-                SecretEvent::Namespace(_) => all_gone().collect(),
-                SecretEvent::Changed(Event::Reset(listed)) => all_gone().chain(listed).collect(),
-                SecretEvent::Changed(Event::Apply(token)) => [token].into(),
-                SecretEvent::Changed(Event::Delete((name, _))) => [(name, None)].into(),
-                SecretEvent::Changed(Event::Heartbeat | Event::Failed(_)) => continue,
+            let names = match event {
+                SecretEvent::Namespace(_) => tokens.replace(Store::default()),
+                SecretEvent::Changed(event) => tokens.apply(event),
             };
-            for (name, token) in tokens {
+            for name in names {
+                let token = tokens.get(&name).cloned().flatten();
                 workers.set(&name, token, |token| {
                     Arc::clone(&rotator).keep(name.clone(), token)
                 });

@@ -37,6 +37,7 @@ mod mutex;
 mod object;
 mod queue;
 mod readers;
+mod reconcile;
 mod watch;
 mod workers;
 
@@ -55,8 +56,9 @@ pub use key::Key;
 pub(crate) use metrics::Metrics;
 pub use mutex::lock;
 pub use object::{CapiCluster, CustomObject};
-pub use queue::Reconciler;
+pub use queue::{Cause, Next, Queue};
 pub use readers::Readers;
+pub use reconcile::Reconciler;
 pub use watch::Change;
 pub(crate) use workers::Workers;
 

@@ -39,8 +39,8 @@ impl<'a> Node<'a> {
         self.json().len()
     }
 
-    pub fn census(self) -> Census {
-        Census::of(self.json().as_bytes())
+    pub fn counts(self) -> Counts {
+        Counts::of(self.json().as_bytes())
     }
 
     /// Several fields of an object, in one pass over it.
@@ -83,27 +83,27 @@ impl<'a> Node<'a> {
 
 /// What makes a tree of some JSON large, counted without building one.
 #[derive(Debug, Default, PartialEq)]
-pub struct Census {
+pub struct Counts {
     /// Maps and lists.
     pub containers: usize,
     /// Their entries, with an empty one counted as if it had one.
     pub values: usize,
 }
 
-impl Census {
+impl Counts {
     pub fn of(json: &[u8]) -> Self {
-        let (mut census, mut in_string, mut bytes) = (Self::default(), false, json.iter());
+        let (mut counts, mut in_string, mut bytes) = (Self::default(), false, json.iter());
         while let Some(byte) = bytes.next() {
             match byte {
                 b'\\' => _ = bytes.next(),
                 b'"' => in_string = !in_string,
-                b'{' | b'[' if !in_string => census.containers += 1,
-                b',' if !in_string => census.values += 1,
+                b'{' | b'[' if !in_string => counts.containers += 1,
+                b',' if !in_string => counts.values += 1,
                 _ => {}
             }
         }
-        census.values += census.containers;
-        census
+        counts.values += counts.containers;
+        counts
     }
 }
 

@@ -37,11 +37,11 @@ pub async fn describe(hub: &Registry, cluster: &Cluster) -> Vec<String> {
         return vec![format!("unknown: {broken}")];
     }
     let lines = async {
-        let survey = hub.copies().await?;
+        let snapshot = hub.copies().await?;
         let clusters = Clusters::new(hub.namespace(), [cluster.clone()]);
-        let statuses = survey.of(&clusters, cluster.name()).into_iter();
+        let statuses = snapshot.of(&clusters, cluster.name()).into_iter();
         let known = statuses.map(|it| format!("{}: {}", it.place(), words(&it.state)));
-        let unknown = survey.unreadable.iter().map(|entry| {
+        let unknown = snapshot.unreadable.iter().map(|entry| {
             let (kind, namespace) = (entry.kind, &entry.namespace);
             format!("{kind} {namespace}: unknown, since you may not list its Secrets")
         });

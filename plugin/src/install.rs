@@ -7,5 +7,5 @@ pub mod installed;
 pub mod integrations;
 pub mod manifests;
 pub mod network;
-pub mod rights;
+pub mod permissions;
 pub mod rollout;

@@ -50,7 +50,7 @@ pub use self::{
     error::Error,
     gateway::Gateway,
     hooks::Hooks,
-    progress::{Notice, Progress, Sharer},
+    progress::{Dependent, Notice, Progress},
     registry::{Deletion, Options, Registry},
     reservation::{Purpose, Reservation},
     settings::Settings,

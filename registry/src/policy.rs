@@ -91,7 +91,7 @@ impl IntegrationsState {
 
 type OnBroken = dyn Fn(&ConfigMap, &BrokenPolicy) + Send + Sync;
 
-/// Needs the rights to list and watch the policy's ConfigMap.
+/// Needs the permissions to list and watch the policy's ConfigMap.
 pub struct Follower {
     watcher: Watcher,
     state: watch::Sender<State>,

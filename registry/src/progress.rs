@@ -34,9 +34,9 @@ pub enum Notice<'a> {
         role: &'a str,
     },
 
-    /// The token that was replaced is not revoked: because of a sharer, or else because a
+    /// The token that was replaced is not revoked: because of a dependent, or else because a
     /// credential that the user brought took its place.
-    EarlierTokenStays(&'a Minted, Option<&'a Sharer>),
+    EarlierTokenStays(&'a Minted, Option<&'a Dependent>),
     /// An imported cluster has a new credential, and the member still accepts the one that Argo CD used.
     ImportedCredentialStays(Option<&'a TokenSource>),
     /// The member that was replaced has this token still, if it exists at all.
@@ -63,7 +63,7 @@ pub enum Notice<'a> {
 
 /// Who else needs a token or an account.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Sharer {
+pub enum Dependent {
     Cluster(String),
     /// A name that has left the hub without revoking its token.
     Former(String),
@@ -75,7 +75,7 @@ pub enum Sharer {
     Unknown,
 }
 
-impl fmt::Display for Sharer {
+impl fmt::Display for Dependent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Cluster(name) => write!(f, "\"{name}\""),

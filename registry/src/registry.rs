@@ -271,8 +271,8 @@ impl Registry {
     /// The clusters' copies, from a read that begins after this call.
     pub async fn copies(&self) -> Result<Arc<CopySnapshot>> {
         let read = async {
-            let survey = CopySnapshot::read(&self.client, &self.settings, self.namespace()).await;
-            survey.map(Arc::new).context("cannot list the copies")
+            let snapshot = CopySnapshot::read(&self.client, &self.settings, self.namespace()).await;
+            snapshot.map(Arc::new).context("cannot list the copies")
         };
         self.copies.fresh(read).await
     }

@@ -36,7 +36,7 @@ pub enum Renamed {
 }
 
 /// What has the new name.
-enum Target {
+enum NewName {
     /// Nothing, or only a reservation.
     Free(Option<Reservation>),
     /// The other half of a half-done rename: its copy, or its original if this run undoes it.
@@ -95,18 +95,18 @@ async fn attempt(
         deadline,
         may_update: deadline.run(registry.may_update()).await?,
     };
-    let target = deadline.run(rename.check(taken, dry_run)).await?;
-    match target {
+    let new_name = deadline.run(rename.check(taken, dry_run)).await?;
+    match new_name {
         _ if dry_run.is_on() => Ok(Renamed::Done),
-        Target::Copy(_) if rename.source.metadata.deletion_timestamp.is_some() => {
+        NewName::Copy(_) if rename.source.metadata.deletion_timestamp.is_some() => {
             Ok(Renamed::OldTerminating)
         }
-        Target::Copy(copy) => {
+        NewName::Copy(copy) => {
             let adopted = deadline.run(rename.adopt(*copy)).await;
             pending_rename::tidy(registry, if adopted.is_ok() { new } else { old }).await;
             adopted
         }
-        Target::Free(earlier) => rename.start(earlier).await,
+        NewName::Free(earlier) => rename.start(earlier).await,
     }
 }
 
@@ -140,7 +140,7 @@ async fn after_an_earlier_run(
 
 impl Rename<'_> {
     /// Fails early for whatever would refuse the rename, while there is no copy to remove again.
-    async fn check(&self, taken: Option<Secret>, dry_run: DryRun) -> Result<Target> {
+    async fn check(&self, taken: Option<Secret>, dry_run: DryRun) -> Result<NewName> {
         let Self {
             registry,
             source,
@@ -148,7 +148,7 @@ impl Rename<'_> {
             ..
         } = self;
         guard::refuse_if_protected(&source.clone().into())?;
-        let target = match taken.map(Reservation::try_from).transpose() {
+        let new_name = match taken.map(Reservation::try_from).transpose() {
             Ok(earlier) if registry.managed_cluster(name).await?.is_none() => {
                 if source.metadata.deletion_timestamp.is_some() {
                     return Err(Error::NameBeingDetached);
@@ -159,7 +159,7 @@ impl Rename<'_> {
                 if dry_run.is_on() && earlier.is_none() {
                     registry.create(&copy, dry_run).await?;
                 }
-                Target::Free(earlier)
+                NewName::Free(earlier)
             }
             Err(copy)
                 if (is_copy_of(&copy, source) || is_copy_of(source, &copy))
@@ -173,7 +173,7 @@ impl Rename<'_> {
                 if twins.have_diverged() {
                     return Err(twins.to_error());
                 }
-                Target::Copy(twins.new.into())
+                NewName::Copy(twins.new.into())
             }
             _ => return Err(Error::NewNameTaken(name.to_string())),
         };
@@ -185,7 +185,7 @@ impl Rename<'_> {
             DryRun::Server
         };
         registry.delete(&source.clone().into(), rehearsal).await?;
-        Ok(target)
+        Ok(new_name)
     }
 
     async fn start(&self, earlier: Option<Reservation>) -> Result<Renamed> {
@@ -271,9 +271,9 @@ impl Rename<'_> {
         self.delete_source(&self.source.clone().into(), &copy).await
     }
 
-    async fn mark(&self, target: &Secret) -> Result<Cluster> {
+    async fn mark(&self, new_name: &Secret) -> Result<Cluster> {
         let changes =
-            json!({"annotations": {annotation::RENAMING_TO: api::reference(&target.metadata)}});
+            json!({"annotations": {annotation::RENAMING_TO: api::reference(&new_name.metadata)}});
         let mut marked = self.source.clone().into();
         self.registry
             .patch(&mut marked, changes, DryRun::None)

@@ -4,11 +4,12 @@
 //! Each object comes as its name and what the caller's `read` keeps of it. For a name that both
 //! kinds have, see [`fleet_tools::Engine::on_name_clash`].
 
+use std::collections::BTreeSet;
 use std::future::ready;
 use std::task::Poll;
 
 use fleet_client::query::Query;
-use fleet_client::watch::Event;
+use fleet_client::watch::{Event, Store};
 use fleet_core::keys::label;
 use fleet_tools::ocm::ManagedCluster;
 use futures::stream::{self, BoxStream, Stream, StreamExt};
@@ -33,6 +34,41 @@ pub enum ManagedEvent<T> {
 pub enum ClusterEvent<S, M> {
     Secret(SecretEvent<S>),
     Managed(ManagedEvent<M>),
+}
+
+/// The registry as the watches last showed it, with what each object's `read` kept.
+pub struct FleetCache<S, M> {
+    pub namespace: String,
+    pub secrets: Store<S>,
+    /// Also those that a Secret hides.
+    pub managed: Store<M>,
+}
+
+impl<S, M> Default for FleetCache<S, M> {
+    fn default() -> Self {
+        Self {
+            namespace: String::new(),
+            secrets: Store::default(),
+            managed: Store::default(),
+        }
+    }
+}
+
+impl<S, M> FleetCache<S, M> {
+    /// Gives the names of the clusters that `event` concerns.
+    pub fn apply(&mut self, event: ClusterEvent<S, M>) -> BTreeSet<String> {
+        match event {
+            ClusterEvent::Secret(SecretEvent::Changed(event)) => self.secrets.apply(event),
+            ClusterEvent::Managed(ManagedEvent::Changed(event)) => self.managed.apply(event),
+            ClusterEvent::Secret(SecretEvent::Namespace(namespace)) => {
+                self.namespace = namespace;
+                self.secrets.replace(Store::default())
+            }
+            ClusterEvent::Managed(ManagedEvent::Served(is_served)) => {
+                self.managed.replace(Store::empty(is_served))
+            }
+        }
+    }
 }
 
 /// The cluster Secrets, from when there is a good policy. `K` is `Secret`, or

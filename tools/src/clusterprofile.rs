@@ -1,7 +1,7 @@
 //! SIG-Multicluster's ClusterProfile: the one kind of copy that holds no credential.
 //!
 //! One body suits `v1alpha1` and `v1alpha2`. It has all that `list` shows, so that a user without
-//! a right to Secrets can see the fleet.
+//! a permission to Secrets can see the fleet.
 
 mod access;
 mod properties;

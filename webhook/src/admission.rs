@@ -4,7 +4,7 @@
 //! to which change. To guard another kind, add a file with its type and `impl Validate<Type> for
 //! Guard`, and an arm in [`Admission::answer`].
 
-mod collateral;
+mod affected;
 mod copy_limits;
 mod crd;
 mod denial;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use fleet_client::watch::Event;
+use fleet_client::watch::Store;
 use fleet_core::keys::annotation;
 use fleet_registry::policy::Follower;
 use fleet_registry::watch::{self, SecretEvent};
@@ -19,7 +19,7 @@ type Expiries = BTreeMap<String, Timestamp>;
 
 /// When each member's credential ends, for those that do.
 #[derive(Default)]
-pub struct Members(Mutex<Expiries>);
+pub struct Members(Mutex<Store<Option<Timestamp>>>);
 
 impl Members {
     pub fn start(policy: &Follower) -> Arc<Self> {
@@ -28,7 +28,7 @@ impl Members {
         tokio::spawn(async move {
             while let Some(event) = events.next().await {
                 if let SecretEvent::Changed(event) = event {
-                    shared.observe(event);
+                    lock(&shared.0).apply(event);
                 }
             }
         });
@@ -36,22 +36,11 @@ impl Members {
     }
 
     pub fn expiries(&self) -> Expiries {
-        lock(&self.0).clone()
-    }
-
-    fn observe(&self, event: Event<(String, Option<Timestamp>)>) {
-        let mut expiries = lock(&self.0);
-        match event {
-            Event::Reset(all) => {
-                *expiries = all
-                    .into_iter()
-                    .filter_map(|(name, at)| Some((name, at?)))
-                    .collect();
-            }
-            Event::Apply((name, Some(at))) => _ = expiries.insert(name, at),
-            Event::Apply((name, None)) | Event::Delete((name, _)) => _ = expiries.remove(&name),
-            Event::Heartbeat | Event::Failed(_) => {}
-        }
+        let members = lock(&self.0);
+        let ending = members
+            .keys()
+            .filter_map(|name| Some((name.clone(), (*members.get(name)?)?)));
+        ending.collect()
     }
 }
 

@@ -1,15 +1,15 @@
 //! Which objects use a cluster. The answer "none" is never stale.
 //!
-//! Each source has a [`Mirror`], a cache fed by a watch. A user found there is enough to refuse a
+//! Each source has a [`Reflector`], a cache fed by a watch. A user found there is enough to refuse a
 //! detach. Finding none proves nothing, since the watch may lag or stall unnoticed, so that answer
 //! takes a scan begun after the question was asked: for each source a [`proof`] that nothing is
 //! missing, or else a consistent [`list`].
 
 mod evidence;
 mod list;
-mod mirror;
 mod proof;
 mod records;
+mod reflector;
 mod table;
 
 use std::convert::Infallible;
@@ -31,11 +31,11 @@ use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, timeout};
 
+pub use self::reflector::Health;
+use self::reflector::Reflector;
 use crate::metrics::Metrics;
 use crate::util::{lock, own_thread};
 use evidence::{Evidence, Finding};
-pub use mirror::Health;
-use mirror::Mirror;
 use proof::{Limits, Prover};
 use table::AddonTrackers;
 
@@ -145,14 +145,14 @@ impl Index {
         !sources.is_empty()
             && sources
                 .iter()
-                .all(|(prover, _)| prover.mirror().has_started())
+                .all(|(prover, _)| prover.reflector().has_started())
     }
 
     pub fn health(&self) -> Vec<(String, Health)> {
         lock(&self.sources)
             .iter()
-            .map(|(prover, _)| prover.mirror())
-            .map(|mirror| (mirror.source().to_string(), mirror.health()))
+            .map(|(prover, _)| prover.reflector())
+            .map(|reflector| (reflector.source().to_string(), reflector.health()))
             .collect()
     }
 
@@ -170,26 +170,26 @@ impl Index {
         }
     }
 
-    /// Starts and stops mirrors until there is one for each source.
+    /// Starts and stops reflectors until there is one for each source.
     fn watch_sources(&self, policy: &Policy, integrations: &Integrations) -> Vec<Arc<Prover>> {
         let mut wanted = Source::all(policy);
         wanted.extend(Source::of_integrations(integrations, policy.namespace()));
         let mut sources = lock(&self.sources);
-        for (_, task) in
-            sources.extract_if(.., |(prover, _)| !wanted.contains(prover.mirror().source()))
-        {
+        for (_, task) in sources.extract_if(.., |(prover, _)| {
+            !wanted.contains(prover.reflector().source())
+        }) {
             task.abort();
         }
         for source in wanted {
             if !sources
                 .iter()
-                .any(|(prover, _)| *prover.mirror().source() == source)
+                .any(|(prover, _)| *prover.reflector().source() == source)
             {
-                let mirror = Arc::new(Mirror::new(source));
+                let reflector = Arc::new(Reflector::new(source));
                 let task = self
                     .reader
-                    .spawn(Arc::clone(&mirror).run(self.client.clone()));
-                let prover = Prover::new(mirror, self.limits, Arc::clone(&self.metrics));
+                    .spawn(Arc::clone(&reflector).run(self.client.clone()));
+                let prover = Prover::new(reflector, self.limits, Arc::clone(&self.metrics));
                 sources.push((Arc::new(prover), task.abort_handle()));
             }
         }
@@ -244,13 +244,15 @@ struct Cache<'a>(&'a Index);
 impl Lookup for Cache<'_> {
     fn find(&self, keys: &[Key]) -> Result<Found, UsageUnknown> {
         let sources = lock(&self.0.sources);
-        let mirrors = sources.iter().map(|(prover, _)| prover.mirror());
-        let trackers = if mirrors.clone().all(|mirror| mirror.health().live) {
+        let reflectors = sources.iter().map(|(prover, _)| prover.reflector());
+        let trackers = if reflectors.clone().all(|reflector| reflector.health().live) {
             AddonTrackers::Kept
         } else {
             AddonTrackers::LeftOut
         };
-        let excerpt: Excerpt = mirrors.map(|mirror| mirror.known(keys, trackers)).collect();
+        let excerpt: Excerpt = reflectors
+            .map(|reflector| reflector.known(keys, trackers))
+            .collect();
         drop(sources);
         Ok(excerpt.into())
     }

@@ -1,4 +1,7 @@
-//! Whether every verdict on the hub is up to date: it is, while nobody holds a [`Doubt`].
+//! Whether every verdict on the hub is up to date.
+//!
+//! Whoever knows of a verdict that may be stale holds a [`StaleGuard`]. The verdicts count as up to
+//! date while no guard is held.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -6,35 +9,31 @@ use std::sync::{Arc, Mutex};
 use crate::runtime::lock;
 
 /// One term of leadership. Dropping it clears the flag for good.
-pub struct Freshness(Doubts);
+pub struct Freshness(StaleGuards);
 
-/// Gives out doubts.
+/// Gives out guards.
 #[derive(Clone)]
-pub struct Doubts(Arc<Mutex<State>>);
+pub struct StaleGuards(Arc<Mutex<State>>);
 
-pub struct Doubt(Doubts);
+pub struct StaleGuard(StaleGuards);
 
 struct State {
     count: usize,
-    /// `None` once the term has ended, since aborted tasks drop their doubts some time later.
+    /// `None` once the term has ended, since aborted tasks drop their guards some time later.
     is_current: Option<Arc<AtomicBool>>,
 }
 
 impl Freshness {
-    /// `is_current` is first set when the first doubts have ended.
+    /// `is_current` is first set when the first guards have been dropped.
     pub fn new(is_current: Arc<AtomicBool>) -> Self {
-        Self(Doubts(Arc::new(Mutex::new(State {
+        Self(StaleGuards(Arc::new(Mutex::new(State {
             count: 0,
             is_current: Some(is_current),
         }))))
     }
 
-    pub fn doubts(&self) -> Doubts {
+    pub fn guards(&self) -> StaleGuards {
         self.0.clone()
-    }
-
-    pub fn doubt(&self) -> Doubt {
-        self.0.raise()
     }
 }
 
@@ -46,10 +45,10 @@ impl Drop for Freshness {
     }
 }
 
-impl Doubts {
-    pub fn raise(&self) -> Doubt {
+impl StaleGuards {
+    pub fn hold(&self) -> StaleGuard {
         self.add(1);
-        Doubt(self.clone())
+        StaleGuard(self.clone())
     }
 
     fn add(&self, change: isize) {
@@ -61,7 +60,7 @@ impl Doubts {
     }
 }
 
-impl Drop for Doubt {
+impl Drop for StaleGuard {
     fn drop(&mut self) {
         self.0.add(-1);
     }
@@ -72,16 +71,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_flag_is_set_only_without_doubts_and_never_after_the_term() {
+    fn the_flag_is_set_only_without_guards_and_never_after_the_term() {
         let flag = Arc::new(AtomicBool::new(false));
         let is_set = || flag.load(Ordering::Relaxed);
         let freshness = Freshness::new(Arc::clone(&flag));
-        let (first, second) = (freshness.doubt(), freshness.doubt());
+        let (first, second) = (freshness.guards().hold(), freshness.guards().hold());
         drop(first);
         assert!(!is_set());
         drop(second);
         assert!(is_set());
-        let late = freshness.doubt();
+        let late = freshness.guards().hold();
         drop(freshness);
         drop(late);
         assert!(!is_set());

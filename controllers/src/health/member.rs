@@ -24,14 +24,14 @@ pub enum Listed {
 
 #[derive(PartialEq)]
 pub struct Member {
-    pub target: Target,
+    pub target: ProbeTarget,
     pub verdict: Option<String>,
     pub version: Option<Version>,
 }
 
 /// The part of an object that decides how a probe ends.
 #[derive(PartialEq)]
-pub enum Target {
+pub enum ProbeTarget {
     Secret(PackedSecret),
     Managed(Box<ManagedCluster>),
 }
@@ -91,10 +91,10 @@ impl Listed {
         let annotations = cluster.metadata().annotations.as_ref();
         let version = annotations.and_then(Version::recorded_in);
         let target = match cluster {
-            Cluster::Secret(secret) => Target::Secret(PackedSecret::new(&secret)),
+            Cluster::Secret(secret) => ProbeTarget::Secret(PackedSecret::new(&secret)),
             Cluster::Managed { mut cluster, .. } => {
                 cluster.metadata = essentials(&*cluster);
-                Target::Managed(cluster)
+                ProbeTarget::Managed(cluster)
             }
         };
         Self::Member(Arc::new(Member {
@@ -117,8 +117,8 @@ impl Listed {
 impl Member {
     pub fn cluster(&self) -> Cluster {
         match &self.target {
-            Target::Secret(secret) => secret.unpack().into(),
-            Target::Managed(cluster) => (**cluster).clone().into(),
+            ProbeTarget::Secret(secret) => secret.unpack().into(),
+            ProbeTarget::Managed(cluster) => (**cluster).clone().into(),
         }
     }
 }

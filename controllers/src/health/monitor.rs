@@ -13,8 +13,8 @@ use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Settings;
-use super::freshness::{Doubt, Doubts};
-use super::member::{Member, Target};
+use super::freshness::{StaleGuard, StaleGuards};
+use super::member::{Member, ProbeTarget};
 use super::verdict::History;
 use crate::hub::{Hub, key_of, reference};
 use crate::runtime::{ClusterGauge, Series, describe};
@@ -34,9 +34,9 @@ pub struct Monitor {
 struct State {
     history: History,
     up: Series,
-    doubts: Doubts,
+    guards: StaleGuards,
     /// Held while the recorded verdict is an earlier leader's, or one that could not be replaced.
-    doubt: Option<Doubt>,
+    stale: Option<StaleGuard>,
 }
 
 impl Monitor {
@@ -59,28 +59,28 @@ impl Monitor {
         self: Arc<Self>,
         latest: Receiver<Arc<Member>>,
         delay: Duration,
-        doubts: Doubts,
-        doubt: Option<Doubt>,
+        guards: StaleGuards,
+        stale: Option<StaleGuard>,
     ) {
         let key = key_of(&latest.borrow().cluster());
         let mut state = State {
             history: History::default(),
             up: self.up.series(&key.name),
-            doubts,
-            doubt,
+            guards,
+            stale,
         };
         sleep(delay).await;
         let mut changes = latest.clone();
         while latest.has_changed().is_ok() {
             let (member, started) = (Arc::clone(&latest.borrow()), Instant::now());
             let probed = Arc::clone(&member);
-            let round = async {
+            let probe_and_wait = async {
                 // Boxed, or each task would keep room for a probe while it sleeps.
                 Box::pin(self.examine(probed, &latest, &mut state)).await;
                 sleep_until(started + self.interval()).await;
             };
             tokio::select! {
-                () = round => {}
+                () = probe_and_wait => {}
                 () = retargeted(&mut changes, member) => {}
             }
         }
@@ -121,7 +121,7 @@ impl Monitor {
             is_stored = stored.is_ok();
             let misleads =
                 !is_stored && recorded.verdict.as_ref().is_some_and(|old| *old != verdict);
-            state.doubt = misleads.then(|| state.doubts.raise());
+            state.stale = misleads.then(|| state.guards.hold());
         }
         self.hub
             .context
@@ -140,14 +140,14 @@ impl Monitor {
         let proof = outcome
             .as_ref()
             .ok()
-            .filter(|_| matches!(probed.target, Target::Secret(_)));
+            .filter(|_| matches!(probed.target, ProbeTarget::Secret(_)));
         let version = proof.and_then(|proof| proof.version.as_ref());
         let version = version.filter(|&version| recorded.version.as_ref() != Some(version));
         let has_changed = recorded.verdict.as_deref() != Some(verdict);
         if !has_changed && version.is_none() {
             return Ok(());
         }
-        let _turn = self.writes.acquire().await;
+        let _permit = self.writes.acquire().await;
         let is_news = has_changed && recorded.verdict.is_some();
         Box::pin(self.write(probed.cluster(), verdict, version, outcome, is_news)).await
     }

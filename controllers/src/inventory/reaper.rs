@@ -15,13 +15,13 @@ use futures::stream::{self, StreamExt};
 use sqlx::{Connection, PgConnection};
 use tokio::time::timeout;
 
-use super::backlog::{Backlog, Cause};
+use super::backlog::Backlog;
 use super::database::{Failure, release};
 use super::row::{HIDES_MANAGED_CLUSTER, HUB, REGISTRY, UID_PREFIX};
 use super::state::State;
 use super::verifier::{Deletion, StoredRows, Verifier};
 use super::worker::Worker;
-use crate::runtime::{describe, lock};
+use crate::runtime::{Cause, describe, lock};
 
 const CONCURRENT_CHECKS: usize = 8;
 /// One cluster may have millions of rows.

@@ -1,7 +1,7 @@
 //! The schema `search`, which other programs share and may own.
 //!
 //! A missing table is made with its indexes. One that exists is not touched: that would need its
-//! owner's rights, and building an index stops every other writer.
+//! owner's permissions, and building an index stops every other writer.
 
 use sqlx::{Connection, PgConnection};
 

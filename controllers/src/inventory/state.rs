@@ -7,8 +7,8 @@ use tokio::sync::Notify;
 
 use super::backlog::Backlog;
 use super::database::{Database, Failure};
-use super::fleet::Fleet;
 use super::metrics::Metrics;
+use super::view::HubView;
 use crate::runtime::{Backoff, Context};
 
 /// What the parts share while this replica leads.
@@ -21,7 +21,7 @@ pub struct State<'a> {
     pub sweep_period: Duration,
     pub outage_retry: Backoff,
     pub database: Database,
-    pub fleet: Mutex<Fleet>,
+    pub fleet: Mutex<HubView>,
     /// Closed while the database is away: the sweep that opens it makes up for what was missed.
     pub writes: Backlog,
     pub purges: Backlog,

@@ -8,11 +8,10 @@ use std::time::Duration;
 use sqlx::{Connection, PgConnection};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::backlog::Cause;
 use super::database::{Failure, release};
 use super::schema;
 use super::state::State;
-use crate::runtime::lock;
+use crate::runtime::{Cause, lock};
 
 /// How long the first sweep waits for all lists, so that each row is written once.
 const FIRST_LISTS: Duration = Duration::from_secs(3);

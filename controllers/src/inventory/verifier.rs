@@ -15,9 +15,9 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::api::{ApiResource, ListParams, ObjectMeta};
 use tokio::time::{Instant, timeout_at};
 
-use super::fleet::StaleReason;
 use super::foreign::ADDONS;
 use super::row::{self, SEARCH_ADDON};
+use super::view::StaleReason;
 use crate::runtime::{Context, is_not_found};
 
 /// For all the requests of a batch, during which a snapshot of the database is held.

@@ -1,29 +1,28 @@
-//! Keeping the [`Fleet`] up with the hub.
+//! Keeping the [`HubView`] up with the hub.
 
 use std::future::pending;
 
 use fleet_client::query::Query;
-use fleet_client::watch::Event;
+use fleet_client::watch::{Event, Store};
 use fleet_registry::policy::Follower;
 use fleet_registry::watch::{self, ClusterEvent, ManagedEvent, SecretEvent};
 use futures::stream::StreamExt;
 use kube::api::ApiResource;
 use serde::de::DeserializeOwned;
 
-use super::backlog::Cause;
-use super::fleet::{ClusterSecret, Fleet, Source, Update};
 use super::foreign::{ADDONS, INFOS, ManagedClusterAddOn, ManagedClusterInfo};
 use super::row::{Cluster, Info, SEARCH_ADDON};
 use super::state::State;
-use crate::runtime::lock;
+use super::view::{ClusterSecret, HubView, Update};
+use crate::runtime::{Cause, lock};
 
 /// One of the fleet's `update_…` methods.
-type Apply<T> = fn(&mut Fleet, Update<T>) -> bool;
+type Apply<T> = fn(&mut HubView, Update<T>) -> bool;
 
 pub async fn run(state: &State<'_>) {
     let context = state.context;
     let policy = Follower::new(context.watcher(context.client.clone()));
-    let infos = |resource| follow_kind(state, resource, None, read_info, Fleet::update_infos);
+    let infos = |resource| follow_kind(state, resource, None, read_info, HubView::update_infos);
     let addons = |resource: Option<ApiResource>| {
         lock(&state.fleet).addon_resource.clone_from(&resource);
         follow_kind(
@@ -31,7 +30,7 @@ pub async fn run(state: &State<'_>) {
             resource,
             Some(SEARCH_ADDON),
             read_addon,
-            Fleet::update_addons,
+            HubView::update_addons,
         )
     };
     tokio::join!(
@@ -62,17 +61,17 @@ async fn follow_registry(state: &State<'_>, policy: &Follower) {
         match event {
             ClusterEvent::Secret(SecretEvent::Namespace(namespace)) => {
                 let mut fleet = lock(&state.fleet);
-                fleet.update_secrets(Update::All(Source::Unknown));
+                fleet.update_secrets(Update::All(Store::default()));
                 fleet.registry = namespace;
             }
             ClusterEvent::Secret(SecretEvent::Changed(event)) => {
-                observe(state, Fleet::update_secrets, event);
+                observe(state, HubView::update_secrets, event);
             }
             ClusterEvent::Managed(ManagedEvent::Served(is_served)) => {
-                restart(state, Fleet::update_clusters, is_served);
+                restart(state, HubView::update_clusters, is_served);
             }
             ClusterEvent::Managed(ManagedEvent::Changed(event)) => {
-                observe(state, Fleet::update_clusters, event);
+                observe(state, HubView::update_clusters, event);
             }
         }
     }
@@ -104,20 +103,15 @@ async fn follow_kind<K: DeserializeOwned + 'static, T: Send + 'static>(
 
 /// Forgets the objects of a kind whose CRD has come, gone or been replaced.
 fn restart<T>(state: &State<'_>, apply: Apply<T>, is_served: bool) {
-    let source = if is_served {
-        Source::Unknown
-    } else {
-        Source::Unserved
-    };
-    record(state, apply, Update::All(source));
+    record(state, apply, Update::All(Store::empty(is_served)));
 }
 
 /// After a failure, the last whole list stands.
 fn observe<T>(state: &State<'_>, apply: Apply<T>, event: Event<impl Into<Option<(String, T)>>>) {
     let update = match event {
         Event::Reset(items) => {
-            let objects = items.into_iter().filter_map(Into::into).collect();
-            Some(Update::All(Source::Listed(objects)))
+            let objects = items.into_iter().filter_map(Into::into);
+            Some(Update::All(Store::listed(objects)))
         }
         Event::Apply(item) => item
             .into()

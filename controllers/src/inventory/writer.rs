@@ -11,12 +11,12 @@ use sqlx::types::Json;
 use sqlx::{Connection, PgConnection};
 use tokio::time::timeout;
 
-use super::backlog::{Backlog, Cause};
+use super::backlog::Backlog;
 use super::database::{Failure, release};
 use super::row::{HUB, Row, UID_PREFIX};
 use super::state::State;
 use super::worker::Worker;
-use crate::runtime::lock;
+use crate::runtime::{Cause, lock};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// A row that another writer holds is retried later, not waited for.

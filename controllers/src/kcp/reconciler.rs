@@ -8,7 +8,6 @@ use std::time::Duration;
 use anyhow::Context as _;
 use futures::stream::{self, BoxStream, StreamExt};
 use kube::api::ApiResource;
-use kube::runtime::controller::Action;
 use kube::{Api, ResourceExt};
 
 use super::claims::Claims;
@@ -21,8 +20,8 @@ use super::watches::Watches;
 use super::workspace::{ParentView, Workspace};
 use super::{configurations, handshake, inputs};
 use crate::runtime::{
-    Backoff, Change, Condition, Context, Key, Readers, Reconciler, Saved, describe, is_conflict,
-    is_forbidden, jittered, lock,
+    Backoff, Change, Condition, Context, Key, Next, Readers, Reconciler, Saved, describe,
+    is_conflict, is_forbidden, jittered, lock,
 };
 
 const RESYNC: Duration = Duration::from_secs(300);
@@ -42,9 +41,9 @@ pub struct KcpReconciler<'a> {
 }
 
 impl Reconciler<ClusterManager> for KcpReconciler<'_> {
-    async fn reconcile(&self, object: &ClusterManager) -> anyhow::Result<Action> {
+    async fn reconcile(&self, object: &ClusterManager) -> anyhow::Result<Next> {
         if !self.claims.are_known() {
-            return Ok(Action::await_change());
+            return Ok(Next::OnChange);
         }
         let target = self.target(object).await;
         let mut object = object.clone();
@@ -59,11 +58,11 @@ impl Reconciler<ClusterManager> for KcpReconciler<'_> {
             }
             self.clean_up(&object, &held).await?;
         } else if target.is_some() && object.health().is_none() {
-            return Ok(Action::await_change());
+            return Ok(Next::OnChange);
         }
         let Some((path, health)) = target.zip(object.health()) else {
             manager::set_held(&self.managers, &object, None).await?;
-            return Ok(Action::await_change());
+            return Ok(Next::OnChange);
         };
         object = manager::set_held(&self.managers, &object, Some(&path)).await?;
         self.sync_workspace(&object, &path, health).await
@@ -135,7 +134,7 @@ impl<'a> KcpReconciler<'a> {
         object: &ClusterManager,
         path: &WorkspacePath,
         health: Health,
-    ) -> anyhow::Result<Action> {
+    ) -> anyhow::Result<Next> {
         let key = Key::of(object);
         let opened = self.config.kcp.open(path);
         if let Err(error) = &opened {
@@ -145,7 +144,7 @@ impl<'a> KcpReconciler<'a> {
                 .await;
         }
         let workspace = opened?;
-        // The webhooks do not wait for the parent, which we may have no right to read.
+        // The webhooks do not wait for the parent, which we may have no permission to read.
         let parent_view = workspace.parent_view().await;
         let unknown = ParentView::default();
         let known = parent_view.as_ref().unwrap_or(&unknown);
@@ -155,7 +154,7 @@ impl<'a> KcpReconciler<'a> {
             .object()
             .is_some_and(|entry| entry.metadata.deletion_timestamp.is_some())
         {
-            return Ok(Action::requeue(RESYNC));
+            return Ok(Next::After(RESYNC));
         }
 
         let outcome = match health {
@@ -189,7 +188,7 @@ impl<'a> KcpReconciler<'a> {
                 jittered(RESYNC, 0.1)
             }
         };
-        Ok(Action::requeue(delay))
+        Ok(Next::After(delay))
     }
 
     async fn apply(

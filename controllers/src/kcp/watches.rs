@@ -26,12 +26,12 @@ pub struct Watches {
     context: Context,
     wakes: mpsc::UnboundedSender<Change>,
     /// Dropping a `JoinSet` ends its task.
-    running: Mutex<HashMap<Key, (Target, JoinSet<()>)>>,
+    running: Mutex<HashMap<Key, (WatchedWorkspace, JoinSet<()>)>>,
 }
 
 /// What is watched. The watches are restarted when this changes.
 #[derive(PartialEq)]
-struct Target {
+struct WatchedWorkspace {
     path: WorkspacePath,
     /// A watch stays with the workspace that had the path when it began.
     uid: Option<String>,
@@ -56,7 +56,7 @@ impl Watches {
     /// Starts the watches for `manager`, unless they are running. It is reconciled again once they
     /// have listed, so a change made while they start is not missed.
     pub fn start(&self, manager: &Key, workspace: &Workspace, parent_view: &ParentView) {
-        let target = Target {
+        let target = WatchedWorkspace {
             path: workspace.path.clone(),
             uid: parent_view.object().and_then(ResourceExt::uid),
             kinds: parent_view.apis.len(),

@@ -163,7 +163,7 @@ impl Workspace {
 
     /// Whether `refusal` came because the workspace does not exist.
     ///
-    /// kcp answers the same to a lack of rights or a wrong address, so this looks the workspace up
+    /// kcp answers the same to a lack of permissions or a wrong address, so this looks the workspace up
     /// in its nearest ancestor that can be read.
     pub async fn is_missing(&self, refusal: &anyhow::Error) -> bool {
         let is_refusal =

@@ -9,7 +9,7 @@ use fleet_client::watch::Event;
 use fleet_core::secret::SecretView;
 use fleet_registry::policy::Follower;
 use fleet_registry::single_flight::SingleFlight;
-use fleet_registry::watch::{self, ClusterEvent, ManagedEvent, SecretEvent};
+use fleet_registry::watch::{self, ClusterEvent, FleetCache, ManagedEvent, SecretEvent};
 use fleet_tools::Cluster;
 use fleet_tools::copies::Clusters;
 use fleet_tools::integrations::Publish;
@@ -35,11 +35,9 @@ pub struct Fleet {
 
 #[derive(Default)]
 pub struct State {
+    /// Each Secret is moved on from here into `clusters`, so that it is in memory only once.
+    cache: FleetCache<Option<Secret>, ManagedCluster>,
     clusters: Clusters,
-    /// Whether the Secrets of `clusters.namespace` have been listed.
-    is_listed: bool,
-    /// Also those that a Secret hides.
-    managed: HashMap<String, ManagedCluster>,
     forced: Forced,
     subscribers: Vec<UnboundedSender<Change>>,
     /// By namespace.
@@ -84,7 +82,7 @@ impl Fleet {
         let served = served.map(|crd| crd.is_some()).boxed();
         let read_secret = |mut secret: Secret| {
             secret.metadata.managed_fields = None;
-            secret
+            Some(secret)
         };
         let mut events = watch::clusters(&self.policy, served, read_secret, identity);
         let observe = async {
@@ -129,7 +127,7 @@ impl Fleet {
 impl State {
     /// `None` until the registry has been listed, and again after it has moved.
     pub fn clusters(&self) -> Option<&Clusters> {
-        self.is_listed.then_some(&self.clusters)
+        self.cache.secrets.is_listed().then_some(&self.clusters)
     }
 
     pub fn kubeconfigs(&mut self, namespace: &str) -> &mut Kubeconfigs {
@@ -142,89 +140,54 @@ impl State {
         until.filter(|_| !self.clusters.by_name.contains_key(name))
     }
 
-    /// After a failure, the last whole list stands.
-    fn observe(&mut self, event: ClusterEvent<Secret, ManagedCluster>) {
-        let now = Timestamp::now();
-        let name = match event {
-            ClusterEvent::Secret(SecretEvent::Namespace(namespace)) => {
-                (self.clusters, self.is_listed) = (Clusters::new(&namespace, []), false);
-                self.forced = Forced::default();
-                None
-            }
-            ClusterEvent::Secret(SecretEvent::Changed(event)) => match event {
-                Event::Reset(secrets) => {
-                    (secrets.iter()).for_each(|(_, secret)| self.forced.stored(secret, now));
-                    let secrets = secrets.into_iter();
-                    let clusters = secrets.map(|(name, secret)| (name, secret.into()));
-                    (self.clusters.by_name, self.is_listed) = (clusters.collect(), true);
-                    self.merge_managed();
-                    None
-                }
-                Event::Apply((name, secret)) => {
-                    self.forced.stored(&secret, now);
-                    Some(self.merge(name, Some(secret)))
-                }
-                Event::Delete((name, last)) => {
-                    self.forced.deleted(&last, now);
-                    Some(self.merge(name, None))
-                }
-                Event::Heartbeat | Event::Failed(_) => return,
-            },
-            ClusterEvent::Managed(ManagedEvent::Served(true)) => return,
-            ClusterEvent::Managed(ManagedEvent::Served(false)) => {
-                self.reset_managed(Vec::new());
-                None
-            }
-            ClusterEvent::Managed(ManagedEvent::Changed(event)) => match event {
-                Event::Reset(managed) => {
-                    self.reset_managed(managed);
-                    None
-                }
-                Event::Apply((name, managed)) => {
-                    self.managed.insert(name.clone(), managed);
-                    Some(self.merge_again(name))
-                }
-                Event::Delete((name, _)) => {
-                    self.managed.remove(&name);
-                    Some(self.merge_again(name))
-                }
-                Event::Heartbeat | Event::Failed(_) => return,
-            },
+    fn observe(&mut self, event: ClusterEvent<Option<Secret>, ManagedCluster>) {
+        if let ClusterEvent::Secret(event) = &event {
+            self.note_force(event);
+        }
+        let is_list = matches!(
+            event,
+            ClusterEvent::Secret(SecretEvent::Changed(Event::Reset(_)))
+                | ClusterEvent::Managed(ManagedEvent::Changed(Event::Reset(_)))
+        );
+        let names = self.cache.apply(event);
+        self.clusters.namespace.clone_from(&self.cache.namespace);
+        names.iter().for_each(|name| self.merge(name));
+        // After a list, a copy may be left whose cluster was never seen.
+        let changes = match is_list {
+            true => vec![Change::All],
+            false => Vec::from_iter(names.into_iter().map(Key::cluster_scoped).map(Change::One)),
         };
-        let change = name.map_or(Change::All, |name| Change::One(Key::cluster_scoped(name)));
-        (self.subscribers).retain(|subscriber| subscriber.send(change.clone()).is_ok());
-    }
-
-    fn reset_managed(&mut self, managed: Vec<(String, ManagedCluster)>) {
-        let before = std::mem::replace(&mut self.managed, managed.into_iter().collect());
-        for name in before.into_keys() {
-            self.merge_again(name);
-        }
-        self.merge_managed();
-    }
-
-    fn merge_managed(&mut self) {
-        for name in Vec::from_iter(self.managed.keys().cloned()) {
-            self.merge_again(name);
+        for change in changes {
+            (self.subscribers).retain(|subscriber| subscriber.send(change.clone()).is_ok());
         }
     }
 
-    /// [`Self::merge`] with the Secret that the name has.
-    fn merge_again(&mut self, name: String) -> String {
-        let secret = match self.clusters.by_name.remove(&name) {
+    fn note_force(&mut self, event: &SecretEvent<Option<Secret>>) {
+        let now = Timestamp::now();
+        match event {
+            SecretEvent::Namespace(_) => self.forced = Forced::default(),
+            SecretEvent::Changed(Event::Reset(listed)) => {
+                let secrets = listed.iter().flat_map(|(_, secret)| secret);
+                secrets.for_each(|secret| self.forced.stored(secret, now));
+            }
+            SecretEvent::Changed(Event::Apply((_, Some(secret)))) => {
+                self.forced.stored(secret, now)
+            }
+            SecretEvent::Changed(Event::Delete((_, Some(last)))) => self.forced.deleted(last, now),
+            SecretEvent::Changed(_) => {}
+        }
+    }
+
+    /// Makes one cluster, or none, of the Secret and the ManagedCluster of that name.
+    fn merge(&mut self, name: &String) {
+        let earlier = match self.clusters.by_name.remove(name) {
             Some(Cluster::Secret(secret)) => Some(*secret),
             Some(Cluster::Managed { addon, .. }) => addon.map(|secret| *secret),
             None => None,
         };
-        self.merge(name, secret)
-    }
-
-    /// Makes one cluster, or none, of `secret` and any ManagedCluster of its name.
-    fn merge(&mut self, name: String, secret: Option<Secret>) -> String {
-        match Cluster::from_objects(secret, self.managed.get(&name).cloned()) {
-            Some(cluster) => self.clusters.by_name.insert(name.clone(), cluster),
-            None => self.clusters.by_name.remove(&name),
-        };
-        name
+        let secret = self.cache.secrets.get_mut(name);
+        let secret = secret.and_then(|newer| newer.take().or(earlier));
+        let cluster = Cluster::from_objects(secret, self.cache.managed.get(name).cloned());
+        (self.clusters.by_name).extend(cluster.map(|cluster| (name.clone(), cluster)));
     }
 }

@@ -3,11 +3,11 @@
 //! A profile holds no credential, so one that is written from a watch that lags does no harm, and
 //! is soon put right. Only a delete asks the hub first.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use fleet_client::watch::Event;
+use fleet_client::watch::{Event, Store};
 use fleet_client::within;
 use fleet_tools::clusterprofile::{self, Inventory, Profile, Step, is_ours};
 use fleet_tools::integrations::Publish;
@@ -22,20 +22,20 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::fleet::{Fleet, Seen};
-use super::queue::Queue;
 use super::report::{Problem, Reporter};
+use super::{new_queue, retry_unless};
 use crate::hub::{TIMEOUT, reference};
 use crate::runtime::{Change, FIELD_MANAGER, describe, is_conflict, is_not_found, post_params};
 
 /// Where the profiles go, in the version that is served.
-struct Target<'a> {
+struct Publisher<'a> {
     fleet: &'a Fleet,
     entry: &'a Publish,
     resource: ApiResource,
     api: Api<Profile>,
 }
 
-/// What has come of one cluster's turn.
+/// What has come of reconciling one cluster.
 struct Ended {
     name: String,
     problem: Option<Problem>,
@@ -47,13 +47,13 @@ pub async fn run(fleet: Arc<Fleet>, entry: Publish, reporter: Reporter) -> Resul
     let (fleet, entry, reporter) = (&*fleet, &entry, &Mutex::new(reporter));
     let work = |resource| async move {
         let api = fleet.context.typed_api(&resource, Some(&entry.namespace));
-        let target = Target {
+        let publisher = Publisher {
             fleet,
             entry,
             resource,
             api,
         };
-        target.keep(&mut *reporter.lock().await).await
+        publisher.keep(&mut *reporter.lock().await).await
     };
     fleet
         .context
@@ -61,7 +61,7 @@ pub async fn run(fleet: Arc<Fleet>, entry: Publish, reporter: Reporter) -> Resul
         .await
 }
 
-impl Target<'_> {
+impl Publisher<'_> {
     async fn keep(&self, reporter: &mut Reporter) -> Result<()> {
         let (mut changes, mut integrations) = (
             self.fleet.subscribe(),
@@ -77,8 +77,8 @@ impl Target<'_> {
             .fleet
             .context
             .objects(self.api.clone(), Config::default(), read);
-        let (mut profiles, mut ours) = (None::<HashMap<String, Profile>>, BTreeSet::new());
-        let (mut queue, mut turns) = (Queue::default(), FuturesUnordered::new());
+        let (mut profiles, mut ours) = (Store::default(), BTreeSet::new());
+        let (mut queue, mut running) = (new_queue(), FuturesUnordered::new());
         let mut reports = FuturesUnordered::new();
         loop {
             let mut concerns_all = false;
@@ -90,39 +90,23 @@ impl Target<'_> {
                 Some(cluster) = kubeconfigs.recv() => queue.add(&cluster),
                 // A `flux` entry for this namespace may have come or gone.
                 Some(_) = integrations.next() => concerns_all = true,
-                Some(event) = events.next() => match (event, &mut profiles) {
-                    (Event::Reset(listed), profiles) => {
-                        *profiles = Some(listed.into_iter().collect());
-                        concerns_all = true;
-                    }
-                    (Event::Apply((name, profile)), Some(profiles)) => {
-                        queue.add(&name);
-                        profiles.insert(name, profile);
-                    }
-                    (Event::Delete((name, _)), Some(profiles)) => {
-                        queue.add(&name);
-                        profiles.remove(&name);
-                    }
-                    _ => {}
-                },
-                Some(Ended { name, problem, is_done }) = turns.next() => {
+                Some(event) = events.next() => {
+                    concerns_all = matches!(event, Event::Reset(_));
+                    profiles.apply(event).into_iter().for_each(|name| queue.add(name));
+                }
+                Some(Ended { name, problem, is_done }) = running.next() => {
                     reports.extend(reporter.set(&name, problem));
-                    queue.finish(name, is_done);
+                    queue.finish(name, retry_unless(is_done));
                 }
                 Some(()) = reports.next() => {}
-                () = queue.add_next_retry() => {}
-                () = std::future::ready(()), if queue.is_ready() && profiles.is_some() => {
-                    if let (Some(name), Some(profiles)) = (queue.take(), &profiles) {
-                        let found = profiles.get(&name);
-                        match found.is_some_and(is_ours) {
-                            true => ours.insert(name.clone()),
-                            false => ours.remove(&name),
-                        };
-                        turns.push(self.turn(name, found));
-                    }
-                    // A long queue of profiles that are in step must not starve the Lease.
-                    tokio::task::consume_budget().await;
-                }
+                () = queue.ready(), if profiles.is_listed() => if let Some(name) = queue.take_one() {
+                    let found = profiles.get(&name);
+                    match found.is_some_and(is_ours) {
+                        true => ours.insert(name.clone()),
+                        false => ours.remove(&name),
+                    };
+                    running.push(self.reconcile(name, found));
+                },
             }
             if concerns_all {
                 let state = self.fleet.state();
@@ -130,18 +114,16 @@ impl Target<'_> {
                     .clusters()
                     .into_iter()
                     .flat_map(|it| it.by_name.keys());
-                let names = clusters
-                    .chain(profiles.iter().flat_map(HashMap::keys))
-                    .chain(&ours);
+                let names = clusters.chain(profiles.keys()).chain(&ours);
                 let names = names.map(String::as_str).chain(reporter.clusters());
                 names.for_each(|name| queue.add(name));
             }
-            reporter.count(ours.len(), queue.pending());
+            reporter.count(ours.len(), queue.pending() + queue.failing());
         }
     }
 
     /// Plans now, and gives the work of carrying that out.
-    fn turn(&self, name: String, found: Option<&Profile>) -> BoxFuture<'_, Ended> {
+    fn reconcile(&self, name: String, found: Option<&Profile>) -> BoxFuture<'_, Ended> {
         let (mut state, integrations) = (self.fleet.state(), self.fleet.policy.integrations());
         let has_kubeconfig = state.kubeconfigs(&self.entry.namespace).exists(&name);
         let planned = state.clusters().zip(integrations.ok());

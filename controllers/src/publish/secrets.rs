@@ -26,12 +26,12 @@ use tracing::Instrument;
 
 use super::fleet::{Fleet, Seen};
 use super::hook::Hook;
-use super::queue::Queue;
 use super::recording::Recording;
 use super::report::{Problem, Reporter};
 use super::write::{Verb, Write, Written};
+use super::{new_queue, retry_unless};
 use crate::hub::reference;
-use crate::runtime::{Change, describe};
+use crate::runtime::{Change, Next, Queue, describe};
 
 /// An import stores a cluster first, and adopts Argo CD's Secret a moment later.
 const TIME_TO_ADOPT: SignedDuration = SignedDuration::from_secs(3);
@@ -44,7 +44,7 @@ struct Publisher {
     entry: Arc<Publish>,
     hook: Arc<Hook>,
     /// `None` until the namespace has been listed.
-    target: Option<Destination>,
+    destination: Option<Destination>,
     queue: Queue,
     reporter: Reporter,
     tasks: JoinSet<Ended>,
@@ -72,7 +72,7 @@ enum Ended {
     },
 }
 
-/// What comes of a look at one cluster.
+/// What is to be done for one cluster.
 enum Planned {
     Write(Write, ObjectReference),
     Record(Recording, ObjectReference),
@@ -96,13 +96,12 @@ pub async fn run(
         format,
         entry: entry.into(),
         hook: Arc::default(),
-        target: None,
-        queue: Queue::default(),
+        destination: None,
+        queue: new_queue(),
         reporter,
         tasks: JoinSet::new(),
     };
     loop {
-        let is_ready = this.queue.is_ready();
         tokio::select! {
             Some(change) = changes.recv() => match change {
                 Change::One(cluster) => this.queue.add(&cluster.name),
@@ -110,16 +109,12 @@ pub async fn run(
             },
             Some(event) = secrets.next() => this.observe(event),
             Some(ended) = this.tasks.join_next() => this.end(ended.context("a write crashed")?),
-            () = this.queue.add_next_retry() => {}
-            () = std::future::ready(()), if is_ready => {
-                this.start_next();
-                // A long queue of copies that are in step must not starve the Lease.
-                tokio::task::consume_budget().await;
-            }
+            () = this.queue.ready() => this.start_next(),
         }
-        if let Some(target) = this.target.as_ref() {
-            let copies = target.published().len();
-            this.reporter.count(copies, this.queue.pending());
+        if let Some(destination) = this.destination.as_ref() {
+            let copies = destination.published().len();
+            this.reporter
+                .count(copies, this.queue.pending() + this.queue.failing());
         }
     }
 }
@@ -129,7 +124,7 @@ impl Publisher {
         let state = self.fleet.state();
         let clusters = state.clusters().into_iter();
         let names = clusters.flat_map(|clusters| clusters.by_name.keys().map(String::as_str));
-        let copied = self.target.iter().flat_map(Destination::published);
+        let copied = self.destination.iter().flat_map(Destination::published);
         for name in names.chain(copied).chain(self.reporter.clusters()) {
             self.queue.add(name);
         }
@@ -140,30 +135,30 @@ impl Publisher {
         let (secret, found) = match event {
             Event::Reset(found) => {
                 let new = || Destination::new(self.format, (*self.entry).clone(), []);
-                self.target.get_or_insert_with(new).reset(found);
+                self.destination.get_or_insert_with(new).reset(found);
                 return self.add_all();
             }
             Event::Apply(found) => (found.name.clone(), Some(found)),
             Event::Delete(found) => (found.name, None),
             Event::Heartbeat | Event::Failed(_) => return,
         };
-        let Some(target) = &mut self.target else {
+        let Some(destination) = &mut self.destination else {
             return;
         };
-        let before = target.cluster_of(&secret).map(str::to_owned);
+        let before = destination.cluster_of(&secret).map(str::to_owned);
         match found {
-            Some(found) => target.insert(found),
-            None => target.remove(&secret),
+            Some(found) => destination.insert(found),
+            None => destination.remove(&secret),
         }
         let owners = before.as_deref().into_iter();
-        let owners = owners.chain(target.cluster_of(&secret));
+        let owners = owners.chain(destination.cluster_of(&secret));
         for name in owners.chain(self.reporter.waiting_for(&secret)) {
             self.queue.add(name);
         }
     }
 
     fn start_next(&mut self) {
-        let Some(cluster) = self.queue.take() else {
+        let Some(cluster) = self.queue.take_one() else {
             return;
         };
         if self.entry.kind == Tool::Flux {
@@ -171,16 +166,21 @@ impl Publisher {
         }
         let planned = {
             let state = self.fleet.state();
-            match (state.clusters(), &mut self.target) {
-                (Some(clusters), Some(target)) => {
-                    target.prune(clusters);
-                    let planned = plan(clusters, target, &cluster, state.forced_until(&cluster));
+            match (state.clusters(), &mut self.destination) {
+                (Some(clusters), Some(destination)) => {
+                    destination.prune(clusters);
+                    let planned = plan(
+                        clusters,
+                        destination,
+                        &cluster,
+                        state.forced_until(&cluster),
+                    );
                     // The copy comes first, but one that cannot be written must not starve the record.
                     let has_failed = self.reporter.reason(&cluster) == Some(NOT_WRITTEN);
                     match planned {
                         Planned::Write(..) if !has_failed => planned,
                         Planned::Record(..) => planned,
-                        _ => plan_record(clusters, target, &cluster).unwrap_or(planned),
+                        _ => plan_record(clusters, destination, &cluster).unwrap_or(planned),
                     }
                 }
                 // A watch has yet to list. When it has, every name is queued again.
@@ -191,10 +191,14 @@ impl Publisher {
             Planned::Write(write, about) => (write, about),
             Planned::Record(recording, about) => return self.record(cluster, recording, about),
             Planned::Rest(problem) => return self.report(cluster, problem, true),
-            Planned::Later => return self.queue.finish(cluster, false),
+            Planned::Later => return self.queue.finish(cluster, Next::Retry),
         };
-        if let Some(target) = self.target.as_mut().filter(|_| write.verb != Verb::Delete) {
-            target.claim(&write.copy);
+        if let Some(destination) = self
+            .destination
+            .as_mut()
+            .filter(|_| write.verb != Verb::Delete)
+        {
+            destination.claim(&write.copy);
         }
         let (fleet, entry) = (Arc::clone(&self.fleet), Arc::clone(&self.entry));
         let hook = Arc::clone(&self.hook);
@@ -228,11 +232,11 @@ impl Publisher {
 
     fn tell_profiles(&self, cluster: &str) {
         let mut state = self.fleet.state();
-        let (Some(clusters), Some(target)) = (state.clusters(), &self.target) else {
+        let (Some(clusters), Some(destination)) = (state.clusters(), &self.destination) else {
             return;
         };
         let is_member = clusters.by_name.contains_key(cluster);
-        let exists = is_member.then(|| target.has_copy(&clusters.namespace, cluster));
+        let exists = is_member.then(|| destination.has_copy(&clusters.namespace, cluster));
         state
             .kubeconfigs(&self.entry.namespace)
             .set(cluster, exists);
@@ -240,7 +244,9 @@ impl Publisher {
 
     fn end(&mut self, ended: Ended) {
         let (cluster, secret, about, verb, outcome) = match ended {
-            Ended::Event { cluster, is_done } => return self.queue.finish(cluster, is_done),
+            Ended::Event { cluster, is_done } => {
+                return self.queue.finish(cluster, retry_unless(is_done));
+            }
             Ended::Recording {
                 cluster,
                 about,
@@ -249,7 +255,7 @@ impl Publisher {
             } => {
                 return match outcome {
                     Ok(Written::Done) => self.report(cluster, None, !is_for_another),
-                    Ok(Written::Stale) => self.queue.finish(cluster, false),
+                    Ok(Written::Stale) => self.queue.finish(cluster, Next::Retry),
                     Err(error) => self.fail(cluster, "NotRecorded", &error, *about),
                 };
             }
@@ -267,12 +273,12 @@ impl Publisher {
             }
             return self.report(cluster, None, true);
         }
-        if let Some(target) = &mut self.target {
-            target.release(&secret);
+        if let Some(destination) = &mut self.destination {
+            destination.release(&secret);
             (self.reporter.waiting_for(&secret)).for_each(|name| self.queue.add(name));
         }
         let Err(error) = outcome else {
-            return self.queue.finish(cluster, false);
+            return self.queue.finish(cluster, Next::Retry);
         };
         let reason = match verb {
             Verb::Delete => "NotRemoved",
@@ -300,7 +306,7 @@ impl Publisher {
     /// Ends the work on `cluster`, once any Event is written.
     fn report(&mut self, cluster: String, problem: Option<Problem>, is_done: bool) {
         let Some(event) = self.reporter.set(&cluster, problem) else {
-            return self.queue.finish(cluster, is_done);
+            return self.queue.finish(cluster, retry_unless(is_done));
         };
         let write = async move {
             event.await;
@@ -312,12 +318,12 @@ impl Publisher {
 
 fn plan(
     clusters: &Clusters,
-    target: &Destination,
+    destination: &Destination,
     name: &str,
     forced_until: Option<&str>,
 ) -> Planned {
     let cluster = clusters.by_name.get(name).map(reference);
-    let step = target.plan(clusters, name);
+    let step = destination.plan(clusters, name);
     let needs_hook = match &step {
         Step::Update { copy, wanted } => copy.labels() != wanted.labels(),
         step => matches!(step, Step::Delete(_)),
@@ -360,7 +366,7 @@ fn plan(
             let fallback = data_alone(copy, &wanted);
             (Verb::Update, wanted, fallback)
         }
-        Step::Delete(copy) => match target.record_before_delete(clusters, copy) {
+        Step::Delete(copy) => match destination.record_before_delete(clusters, copy) {
             Some((owner, records)) => {
                 return Planned::Record(Recording::new(owner, &records), reference(owner));
             }
@@ -382,9 +388,9 @@ fn plan(
     Planned::Write(write, about)
 }
 
-fn plan_record(clusters: &Clusters, target: &Destination, name: &str) -> Option<Planned> {
+fn plan_record(clusters: &Clusters, destination: &Destination, name: &str) -> Option<Planned> {
     let cluster = clusters.by_name.get(name)?;
-    let recording = Recording::new(cluster, &target.record(clusters, cluster)?);
+    let recording = Recording::new(cluster, &destination.record(clusters, cluster)?);
     Some(Planned::Record(recording, reference(cluster)))
 }
 

@@ -14,14 +14,14 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Settings;
-use crate::auto_join;
+use crate::capi;
 use crate::hub::{Hub, reference};
 use crate::runtime::{Backoff, ClusterGauge, Key, describe};
 
 /// Also how often the wall clock is read, since timers stand still while a machine is suspended.
 const LONGEST_WAIT: Duration = Duration::from_hours(1);
 /// A new leader looks at every member for a token that its forerunner left.
-const LOOKS_AT_ONCE: usize = 32;
+const CHECKS_AT_ONCE: usize = 32;
 const ACTION: &str = "Rotate";
 
 #[derive(Clone)]
@@ -61,7 +61,7 @@ pub struct Rotator {
     metrics: Metrics,
     /// When the next rotation may start. Its lock is the queue.
     next_start: Mutex<Instant>,
-    looks: Semaphore,
+    checks: Semaphore,
 }
 
 /// How one try ended.
@@ -81,7 +81,7 @@ impl Rotator {
             hub,
             metrics,
             next_start: Mutex::new(Instant::now()),
-            looks: Semaphore::new(LOOKS_AT_ONCE),
+            checks: Semaphore::new(CHECKS_AT_ONCE),
         }
     }
 
@@ -141,13 +141,13 @@ impl Rotator {
 
     /// Waits for a turn, and then goes by what the hub has at that moment.
     async fn try_once(&self, name: &str, seems_old: bool) -> Result<Tried> {
-        let mut _look = None;
+        let mut _check = None;
         if seems_old {
             let mut next_start = self.next_start.lock().await;
             sleep_until(*next_start).await;
             *next_start = Instant::now() + self.settings.rotate_spacing;
         } else {
-            _look = Some(self.looks.acquire().await?);
+            _check = Some(self.checks.acquire().await?);
         }
         let (registry, started) = (self.hub.registry(), Instant::now());
         let cluster = match registry.deadline().run(registry.cluster(name)).await {
@@ -240,7 +240,7 @@ impl Rotator {
         cluster: &Cluster,
     ) -> Result<Option<Access>> {
         match outcome {
-            Err(Error::StoredTooWeak(_)) => auto_join::admin_of(&self.hub, cluster).await,
+            Err(Error::StoredTooWeak(_)) => capi::admin_of(&self.hub, cluster).await,
             _ => Ok(None),
         }
     }

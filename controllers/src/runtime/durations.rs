@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::queue;
+use super::reconcile;
 
 /// Parses a flag's duration, such as `90s` or `1h30m`, where zero would mean a busy loop.
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
@@ -17,6 +17,6 @@ pub fn positive_duration(text: &str) -> Result<Duration, String> {
 pub fn call_timeout(text: &str) -> Result<Duration, String> {
     let timeout = positive_duration(text)
         .ok()
-        .filter(|timeout| *timeout <= queue::RECONCILE_TIMEOUT / 2);
+        .filter(|timeout| *timeout <= reconcile::RECONCILE_TIMEOUT / 2);
     timeout.ok_or_else(|| "write a duration above zero and up to a minute, such as 10s".to_owned())
 }

@@ -1,191 +1,242 @@
-//! Reconciling each object of one kind, whenever it or something that it reads changes.
+//! The work queue: the keys that a controller has yet to reconcile.
 //!
-//! Many objects are reconciled at once, but none twice at once. Their type must
-//! decode any object, as `CustomObject` does, or a malformed one fails the list for the rest.
+//! A key waits once however often it is added, and is never worked on twice at once. A key whose
+//! timer is due is given out alone and in turn with the others, so one that keeps failing holds up
+//! no other. kube's queue does not serve: it is tied to one kind of object, and gives no batches.
 
-use std::collections::HashMap;
-use std::convert::Infallible;
-use std::fmt::Debug;
-use std::future::ready;
-use std::sync::{Arc, Mutex};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::future::pending;
+use std::hash::Hash;
 use std::time::Duration;
 
-use anyhow::anyhow;
 use fleet_client::backoff::Backoff;
-use futures::stream::{self, BoxStream, StreamExt};
-use kube::Resource;
-use kube::api::{ApiResource, DynamicObject};
-use kube::core::DynamicResourceScope;
-use kube::runtime::controller::{self, Action, applier};
-use kube::runtime::reflector::ObjectRef;
-use kube::runtime::reflector::store::Writer;
-use kube::runtime::watcher::{self, Event};
-use serde::de::DeserializeOwned;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep_until};
 
-use super::context::Context;
-use super::errors::{describe, is_conflict};
-use super::key::Key;
-use super::mutex::lock;
-use super::watch::Change;
-
-/// Reconcilers mostly wait on the network; this leaves room for many that wait on dead clusters.
-const CONCURRENCY: u16 = 256;
-pub(super) const RECONCILE_TIMEOUT: Duration = Duration::from_secs(120);
-const RETRY: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_secs(1000));
-
-/// Brings about what one object asks for.
-pub trait Reconciler<K = DynamicObject>: Sync {
-    /// An error is logged, counted and retried with backoff; an ordinary wait is an
-    /// [`Action`]. `object` comes from a cache, without its `managedFields`.
-    fn reconcile(&self, object: &K) -> impl Future<Output = anyhow::Result<Action>> + Send;
-
-    /// The object is gone: drop whatever is remembered about it.
-    fn forget(&self, key: &Key);
+/// When to reconcile a key again. A change ends any wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Next {
+    /// With a back-off that grows with each retry in a row.
+    Retry,
+    After(Duration),
+    OnChange,
 }
 
-impl Context {
-    /// Reconciles every object of `resource` when it changes or `wakes` names it, without end.
-    pub async fn reconcile<K>(
-        &self,
-        resource: &ApiResource,
-        wakes: BoxStream<'static, Change>,
-        reconciler: &impl Reconciler<K>,
-    ) -> anyhow::Result<()>
-    where
-        K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
-        K: Clone + DeserializeOwned + Debug + Send + Sync + 'static,
-    {
-        let mut cache = Writer::new(resource.clone());
-        let store = cache.as_reader();
-        let own = self
-            .watch(self.typed_api(resource, None), watcher::Config::default())
-            .filter_map(|event| ready(event.ok()))
-            .flat_map(move |event| stream::iter(apply_event(&mut cache, event)));
-        let known = store.clone();
-        let woken = wakes.flat_map(move |change| {
-            stream::iter(match change {
-                Change::One(key) => vec![key],
-                Change::All => keys(known.state()),
-            })
-        });
-        let kind = resource.clone();
-        let requests = stream::select(own, woken).map(move |key| {
-            let mut request = ObjectRef::<K>::new_with(&key.name, kind.clone());
-            request.namespace = key.namespace;
-            Ok::<_, Infallible>(request)
-        });
+/// Why a key is added. A change goes before a sweep's keys, which seldom need anything.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cause {
+    Change,
+    Sweep,
+}
 
-        let retries = Mutex::default();
-        let mut outcomes = applier(
-            |object, _| Box::pin(self.reconcile_one(reconciler, object, &retries)),
-            |_, never: &Infallible, _| match *never {},
-            Arc::new(()),
-            store,
-            requests.boxed(),
-            controller::Config::default().concurrency(CONCURRENCY),
-        )
-        .boxed();
-        while let Some(outcome) = outcomes.next().await {
-            if let Err(controller::Error::ObjectNotFound(gone)) = outcome {
-                let key = Key {
-                    namespace: gone.namespace,
-                    name: gone.name,
-                };
-                lock(&retries).remove(&key);
-                self.events.forget(&key);
-                reconciler.forget(&key);
+pub struct Queue<K = String> {
+    concurrency: usize,
+    retry: Backoff,
+    waiting: HashMap<K, Cause>,
+    /// The order of `waiting`. Either may still list a key that has been taken through the other.
+    changed: VecDeque<K>,
+    swept: VecDeque<K>,
+    running: HashSet<K>,
+    failing: HashMap<K, Backoff>,
+    timers: HashMap<K, Instant>,
+    /// `timers`, the earliest first.
+    by_time: BTreeSet<(Instant, K)>,
+    timer_was_last: bool,
+}
+
+impl<K: Clone + Ord + Hash> Queue<K> {
+    pub fn new(concurrency: usize, retry: Backoff) -> Self {
+        Self {
+            concurrency,
+            retry,
+            waiting: HashMap::new(),
+            changed: VecDeque::new(),
+            swept: VecDeque::new(),
+            running: HashSet::new(),
+            failing: HashMap::new(),
+            timers: HashMap::new(),
+            by_time: BTreeSet::new(),
+            timer_was_last: false,
+        }
+    }
+
+    /// Forgets every key.
+    pub fn clear(&mut self) {
+        *self = Self::new(self.concurrency, self.retry.clone());
+    }
+
+    pub fn add(&mut self, key: impl Into<K>) {
+        self.add_for(key.into(), Cause::Change);
+    }
+
+    pub fn add_for(&mut self, key: K, cause: Cause) {
+        let known = self.waiting.get(&key).copied();
+        if known == Some(Cause::Change) || known == Some(cause) {
+            return;
+        }
+        if self.running.contains(&key) {
+            self.waiting.insert(key, cause);
+        } else if !self.failing.contains_key(&key) {
+            self.waiting.insert(key.clone(), cause);
+            match cause {
+                Cause::Change => self.changed.push_back(key),
+                Cause::Sweep => self.swept.push_back(key),
+            }
+        } else if cause == Cause::Change {
+            // The change may have mended it. It is retried now, but alone, so that it fails no batch.
+            self.set_timer(&key, Some(Instant::now()));
+        }
+    }
+
+    /// The time from which [`Self::take`] may give something, or `None` if that takes another call.
+    pub fn ready_at(&self) -> Option<Instant> {
+        if self.running.len() >= self.concurrency {
+            None
+        } else if self.changed.is_empty() && self.swept.is_empty() {
+            self.by_time.first().map(|(at, _)| *at)
+        } else {
+            Some(Instant::now())
+        }
+    }
+
+    /// Waits until [`Self::ready_at`]. It may be cancelled.
+    pub async fn ready(&self) {
+        match self.ready_at() {
+            Some(at) if at > Instant::now() => sleep_until(at).await,
+            // A long queue of keys that need nothing must not starve the Lease.
+            Some(_) => tokio::task::consume_budget().await,
+            None => pending().await,
+        }
+    }
+
+    /// Up to `limit` keys that wait, or one whose timer is due. [`Self::finish`] must follow for each.
+    pub fn take(&mut self, limit: usize, now: Instant) -> Vec<K> {
+        let due = self.by_time.first().filter(|(at, _)| *at <= now);
+        let (due, mut keys) = (due.map(|(_, key)| key.clone()), Vec::new());
+        while (due.is_none() || self.timer_was_last)
+            && keys.len() < limit
+            && let Some(key) = self.changed.pop_front().or_else(|| self.swept.pop_front())
+        {
+            if !self.running.contains(&key) && self.waiting.remove(&key).is_some() {
+                keys.push(key);
             }
         }
-        Err(anyhow!("the watch on {} ended", resource.plural))
-    }
-
-    async fn reconcile_one<K: Resource>(
-        &self,
-        reconciler: &impl Reconciler<K>,
-        object: Arc<K>,
-        retries: &Mutex<HashMap<Key, Backoff>>,
-    ) -> Result<Action, Infallible> {
-        let (key, started) = (Key::of(&*object), Instant::now());
-        let outcome = timeout(RECONCILE_TIMEOUT, reconciler.reconcile(&object))
-            .await
-            .unwrap_or_else(|_| Err(anyhow!("the pass did not end within {RECONCILE_TIMEOUT:?}")));
-        // A conflict means only that the cache was a moment behind.
-        let failure = outcome
-            .as_ref()
-            .err()
-            .filter(|error| !is_conflict(&***error));
-        if let Some(error) = failure {
-            tracing::warn!(object = %key, error = describe(error.as_ref()), "the pass failed; will retry");
+        self.timer_was_last = keys.is_empty() && due.is_some();
+        keys.extend(due.filter(|_| self.timer_was_last));
+        for key in &keys {
+            self.waiting.remove(key);
+            self.set_timer(key, None);
+            self.running.insert(key.clone());
         }
-        self.record_reconcile(failure.is_none(), started.elapsed());
+        keys
+    }
 
-        let mut retries = lock(retries);
-        Ok(match outcome {
-            Ok(action) => {
-                retries.remove(&key);
-                action
+    pub fn take_one(&mut self) -> Option<K> {
+        self.take(1, Instant::now()).pop()
+    }
+
+    pub fn finish(&mut self, key: K, next: Next) {
+        self.running.remove(&key);
+        let earlier = self.failing.remove(&key);
+        let wait = match next {
+            Next::Retry => {
+                let retry = earlier.unwrap_or_else(|| self.retry.clone());
+                Some(
+                    self.failing
+                        .entry(key.clone())
+                        .or_insert(retry)
+                        .next_delay(),
+                )
             }
-            Err(_) => error_policy(&mut retries, key),
-        })
+            Next::After(wait) => Some(wait),
+            Next::OnChange => None,
+        };
+        self.set_timer(&key, wait.and_then(|wait| Instant::now().checked_add(wait)));
+        if let Some(cause) = self.waiting.remove(&key) {
+            self.add_for(key, cause);
+        }
     }
-}
 
-/// Retries the object, later after each failure in a row.
-fn error_policy(retries: &mut HashMap<Key, Backoff>, key: Key) -> Action {
-    Action::requeue(retries.entry(key).or_insert(RETRY).next_delay())
-}
-
-/// Applies `event` to the cache, and names the objects that it concerns.
-fn apply_event<K>(cache: &mut Writer<K>, event: Event<K>) -> Vec<Key>
-where
-    K: Resource<DynamicType = ApiResource> + Clone,
-{
-    let event = event.modify(|object| object.meta_mut().managed_fields = None);
-    let mut concerned = match &event {
-        Event::Apply(object) | Event::Delete(object) => vec![Key::of(object)],
-        // Those that the new list lacks must be forgotten.
-        Event::InitDone => keys(cache.as_reader().state()),
-        Event::Init | Event::InitApply(_) => Vec::new(),
-    };
-    cache.apply_watcher_event(&event);
-    if matches!(event, Event::InitDone) {
-        concerned.extend(keys(cache.as_reader().state()));
-        concerned.sort();
-        concerned.dedup();
+    /// How many keys wait or are being worked on.
+    pub fn pending(&self) -> usize {
+        self.waiting.len() + self.running.len()
     }
-    concerned
-}
 
-fn keys<K: Resource>(objects: Vec<Arc<K>>) -> Vec<Key> {
-    objects.iter().map(|object| Key::of(&**object)).collect()
+    /// How many keys failed when they were last worked on.
+    pub fn failing(&self) -> usize {
+        self.failing.len()
+    }
+
+    fn set_timer(&mut self, key: &K, at: Option<Instant>) {
+        if let Some(earlier) = self.timers.remove(key) {
+            self.by_time.remove(&(earlier, key.clone()));
+        }
+        if let Some(at) = at {
+            self.timers.insert(key.clone(), at);
+            self.by_time.insert((at, key.clone()));
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::api::core::v1::Namespace;
-
     use super::*;
 
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    fn queue(swept: &str, changed: &str) -> Queue<char> {
+        let mut queue = Queue::new(9, Backoff::new(HOUR, HOUR));
+        swept
+            .chars()
+            .for_each(|key| queue.add_for(key, Cause::Sweep));
+        changed.chars().for_each(|key| queue.add(key));
+        queue
+    }
+
+    fn take(queue: &mut Queue<char>, later: Duration) -> String {
+        String::from_iter(queue.take(9, Instant::now() + later))
+    }
+
     #[test]
-    fn a_new_list_also_names_the_objects_that_it_lacks() {
-        let resource = ApiResource::erase::<Namespace>(&());
-        let mut cache = Writer::new(resource.clone());
-        let mut list = |name| {
-            apply_event(&mut cache, Event::Init);
-            assert_eq!(
-                apply_event(
-                    &mut cache,
-                    Event::InitApply(DynamicObject::new(name, &resource))
-                ),
-                []
-            );
-            apply_event(&mut cache, Event::InitDone)
-        };
-        assert_eq!(list("gone"), [Key::cluster_scoped("gone")]);
-        assert_eq!(
-            list("new"),
-            [Key::cluster_scoped("gone"), Key::cluster_scoped("new")]
-        );
+    fn a_key_waits_once_and_changes_go_first() {
+        let mut queue = queue("abca", "cdc");
+        assert_eq!(queue.pending(), 4);
+        assert_eq!(take(&mut queue, Duration::ZERO), "cdab");
+    }
+
+    #[test]
+    fn a_key_that_changes_while_it_is_worked_on_comes_again_afterwards() {
+        let mut queue = queue("a", "a");
+        assert_eq!(queue.take_one(), Some('a'));
+        queue.add('a');
+        assert_eq!(queue.take_one(), None);
+        queue.finish('a', Next::After(HOUR));
+        assert_eq!(queue.take_one(), Some('a'));
+        queue.finish('a', Next::OnChange);
+        assert_eq!((queue.ready_at(), queue.pending()), (None, 0));
+    }
+
+    #[test]
+    fn failures_are_retried_alone_when_due_and_in_turn_with_the_rest() {
+        let mut queue = queue("a", "");
+        queue.finish('x', Next::Retry);
+        queue.finish('y', Next::After(2 * HOUR));
+        queue.add_for('x', Cause::Sweep);
+        assert_eq!(take(&mut queue, Duration::ZERO), "a");
+        "bc".chars().for_each(|key| queue.add(key));
+        for expected in ["x", "bc", "y", ""] {
+            assert_eq!(take(&mut queue, 3 * HOUR), expected);
+        }
+    }
+
+    #[test]
+    fn a_change_ends_the_wait_of_a_key_that_failed() {
+        let mut queue = queue("", "a");
+        queue.finish('x', Next::Retry);
+        queue.add('x');
+        for expected in ["x", "a"] {
+            assert_eq!(take(&mut queue, Duration::ZERO), expected);
+        }
+        queue.finish('x', Next::OnChange);
+        assert_eq!(queue.failing(), 0);
     }
 }

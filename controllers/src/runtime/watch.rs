@@ -1,15 +1,13 @@
 //! The controllers' watches: [`fleet_client::watch`], with their delays and their metric.
 
-use std::convert::identity;
 use std::fmt::Debug;
 use std::future::ready;
 use std::time::Duration;
 
 use fleet_client::backoff::Backoff;
-use fleet_client::query::{ApiError, Query};
+use fleet_client::query::Query;
 use fleet_client::watch::{Event, Watcher};
-use futures::stream::{self, BoxStream, StreamExt};
-use kube::core::Status;
+use futures::stream::{BoxStream, StreamExt};
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
@@ -61,21 +59,6 @@ impl Context {
         self.watcher(api.into_client()).objects(query, read)
     }
 
-    /// An endless watch in the form that kube's reflector takes. An error has been logged and
-    /// counted, and the wait that follows it is built in. Of `config`, only the selectors apply.
-    pub fn watch<K>(
-        &self,
-        api: Api<K>,
-        config: watcher::Config,
-    ) -> BoxStream<'static, watcher::Result<watcher::Event<K>>>
-    where
-        K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
-    {
-        self.objects(api, config, identity)
-            .flat_map(|event| stream::iter(kube_events(event)))
-            .boxed()
-    }
-
     /// The names of what changes; no object is kept. Give it an `Api<PartialObjectMeta<K>>`, and no
     /// object's content is even sent.
     pub fn changes<K>(&self, api: Api<K>, config: watcher::Config) -> BoxStream<'static, Change>
@@ -90,26 +73,5 @@ impl Context {
         self.objects(api, config, |object| Key::of(&object))
             .filter_map(move |event| ready(change(event)))
             .boxed()
-    }
-}
-
-fn kube_events<K>(event: Event<K>) -> Vec<watcher::Result<watcher::Event<K>>> {
-    match event {
-        Event::Reset(objects) => std::iter::once(watcher::Event::Init)
-            .chain(objects.into_iter().map(watcher::Event::InitApply))
-            .chain([watcher::Event::InitDone])
-            .map(Ok)
-            .collect(),
-        Event::Apply(object) => vec![Ok(watcher::Event::Apply(object))],
-        Event::Delete(object) => vec![Ok(watcher::Event::Delete(object))],
-        Event::Heartbeat => Vec::new(),
-        Event::Failed(ApiError::Refused { code, message }) => {
-            let status = Status::failure(&message, "").with_code(code.as_u16());
-            vec![Err(watcher::Error::WatchError(status.boxed()))]
-        }
-        Event::Failed(error) => {
-            let cause = kube::Error::Service(error.into());
-            vec![Err(watcher::Error::WatchFailed(cause))]
-        }
     }
 }

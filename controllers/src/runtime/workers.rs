@@ -1,7 +1,7 @@
 //! A task for each name, which is told of that name's latest value.
 //!
-//! It suits work that is driven by time and has state of its own, where one object must never wait
-//! for another.
+//! The queue suits work that ends. This suits work that goes on for as long as its cluster exists
+//! and keeps state between its steps, such as a probe at each interval.
 
 use std::collections::HashMap;
 use std::future::pending;
@@ -46,10 +46,6 @@ impl<T: PartialEq> Workers<T> {
                 self.tasks.spawn(work(receiver).in_current_span());
             }
         }
-    }
-
-    pub fn names(&self) -> impl Iterator<Item = &String> {
-        self.values.keys()
     }
 
     /// Waits for a task to panic, and meanwhile frees those that have ended. It may be dropped and

@@ -8,7 +8,6 @@ use fleet_client::found;
 use fleet_tools::capi;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ApiResource, DeleteParams};
-use kube::runtime::controller::Action;
 use kube::{Api, Resource, ResourceExt};
 
 use super::admin_address;
@@ -21,8 +20,8 @@ use super::settings::Settings;
 use super::workload::{Versions, Workload};
 use crate::kubeconfig_secret;
 use crate::runtime::{
-    CapiCluster, Context, Key, Readers, Reconciler, describe, finalizer, is_conflict, jittered,
-    lock,
+    CapiCluster, Context, Key, Next, Readers, Reconciler, describe, finalizer, is_conflict,
+    jittered, lock,
 };
 
 const FINALIZER: &str = "verrazzano.io/capi-cluster";
@@ -50,9 +49,9 @@ struct Revision {
 }
 
 impl Reconciler<CapiCluster> for VerrazzanoReconciler<'_> {
-    async fn reconcile(&self, cluster: &CapiCluster) -> anyhow::Result<Action> {
+    async fn reconcile(&self, cluster: &CapiCluster) -> anyhow::Result<Next> {
         if capi::is_paused(&cluster.spec, &cluster.metadata) {
-            return Ok(Action::await_change());
+            return Ok(Next::OnChange);
         }
         self.record_reads(&Key::of(cluster));
         let (outcome, failure) = match cluster.metadata.deletion_timestamp {
@@ -64,12 +63,12 @@ impl Reconciler<CapiCluster> for VerrazzanoReconciler<'_> {
             Ok(progress) => {
                 let Some((reason, delay)) = progress.follow_up(self.settings.verrazzano_resync)
                 else {
-                    return Ok(Action::await_change());
+                    return Ok(Next::OnChange);
                 };
                 events
                     .normal(&about, ACTION, reason, &progress.to_string())
                     .await;
-                Ok(Action::requeue(jittered(delay, 0.5)))
+                Ok(Next::After(jittered(delay, 0.5)))
             }
             Err(error) => {
                 if !is_conflict(error.as_ref()) {
@@ -227,7 +226,7 @@ impl<'a> VerrazzanoReconciler<'a> {
             format!("{}-cluster-status", registration.name()),
         );
         let failed = || format!("cannot delete Secret {STATUS_NAMESPACE}/{name}");
-        // Without the namespace we have no right to delete there, even what does not exist.
+        // Without the namespace we have no permission to delete there, even what does not exist.
         if secrets
             .get_metadata_opt(&name)
             .await

@@ -1,5 +1,5 @@
 //! The token-secret rule. Kubernetes fills a Secret of one type with a token of whichever
-//! ServiceAccount it names, so the right to write Secrets would be the right to become any account
+//! ServiceAccount it names, so permission to write Secrets would be permission to become any account
 //! in their namespace.
 
 use super::{Refusal, Rule};

@@ -6,7 +6,7 @@ use std::fmt;
 use anyhow::{Context, Result};
 use fleet_core::{login::Access, minted::Minted};
 use fleet_registry::{
-    Error, Purpose, Sharer,
+    Dependent, Error, Purpose,
     detach::{self, Departed, DetachOptions, Detached, Forgotten, Released, Revoked},
 };
 use fleet_tools::{Cluster, copies::CopyRecords};
@@ -62,7 +62,7 @@ impl Detach {
             .selection
             .confirm(&hub, "detach", self.dry_run.mode)
             .await?;
-        let stranded = OptionFuture::from(self.force.then(|| Stranded::look(&hub))).await;
+        let stranded = OptionFuture::from(self.force.then(|| Stranded::read(&hub))).await;
         let job = async |target: Target| {
             let name = target.name().to_owned();
             let departed = self.detach(&hub, target, admin.as_ref()).await?;
@@ -241,18 +241,18 @@ fn later(departed: &Departed) -> String {
 fn report(cluster: &str, minted: &Minted, released: Released) {
     let done = match released {
         Released::Foreign => Err("another hub or registry made it, and may still use it"),
-        Released::Own(Revoked::Nothing(Sharer::OtherHub)) => Err(
+        Released::Own(Revoked::Nothing(Dependent::OtherHub)) => Err(
             "another hub restored that token from a backup; remove the account once that hub has rotated it",
         ),
-        Released::Own(Revoked::Nothing(Sharer::Unknown)) => {
+        Released::Own(Revoked::Nothing(Dependent::Unknown)) => {
             Err("you may not list who else holds it")
         }
-        Released::Own(Revoked::Nothing(sharer)) => Ok(format!(
-            "kept its account and token on the member, which {sharer} uses; should the token outlive that, this revokes it: {}",
+        Released::Own(Revoked::Nothing(dependent)) => Ok(format!(
+            "kept its account and token on the member, which {dependent} uses; should the token outlive that, this revokes it: {}",
             ui::token_removal(minted)
         )),
-        Released::Own(Revoked::Token(sharer)) => Ok(format!(
-            "revoked its token, and kept the account on the member, which {sharer} uses"
+        Released::Own(Revoked::Token(dependent)) => Ok(format!(
+            "revoked its token, and kept the account on the member, which {dependent} uses"
         )),
         Released::Own(Revoked::Account) => Ok(format!(
             "removed serviceaccount/{} from the member",

@@ -20,7 +20,7 @@ use self::report::{Report, Unchecked};
 use crate::{
     flags::Global,
     hub::Hub,
-    install::rights::Right,
+    install::permissions::Permission,
     ui::{
         self, Reported,
         output::{self, Format},
@@ -99,8 +99,8 @@ async fn examine(hub: &Registry) -> Result<Report> {
 
     let sources = usage_checks::served_sources(hub, &mut report).await;
     if let Some(namespace) = hooks.namespace() {
-        webhook_checks::rights(hub, namespace, &mut report).await?;
-        usage_checks::webhook_rights(hub, &sources, &mut report).await?;
+        webhook_checks::permissions(hub, namespace, &mut report).await?;
+        usage_checks::webhook_permissions(hub, &sources, &mut report).await?;
     }
 
     let (objects, is_whole) = stored_objects(hub, &mut report).await?;
@@ -128,7 +128,7 @@ async fn examine(hub: &Registry) -> Result<Report> {
 /// The registry namespace's Secrets and the ManagedClusters, and whether both could be listed.
 async fn stored_objects(hub: &Registry, report: &mut Report) -> Result<(Vec<Cluster>, bool)> {
     let all = ListParams::default();
-    let right = Right::to("list", "secrets").within(hub.namespace());
+    let right = Permission::to("list", "secrets").within(hub.namespace());
     let secrets = report.if_permitted("registry", right, hub.secrets().list(&all).await)?;
     let resource = "managedclusters.cluster.open-cluster-management.io";
     let managed = hub.managed_clusters().list(&all).await;

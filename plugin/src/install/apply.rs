@@ -104,7 +104,7 @@ pub async fn existing(client: &Client, manifests: Vec<Value>) -> Result<Vec<Valu
 }
 
 /// Whether someone else has a ClusterRole of that name. Some of ours have names that anyone might
-/// choose, and whoever is bound to theirs would get the rights of ours.
+/// choose, and whoever is bound to theirs would get the permissions of ours.
 pub async fn is_anothers(client: &Client, manifest: &Value) -> Result<bool> {
     const PART_OF: &str = "app.kubernetes.io/part-of";
     let ours = manifest["metadata"]["labels"][PART_OF].as_str();

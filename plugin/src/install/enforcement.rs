@@ -18,7 +18,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{integrations::Entry, rights::Right};
+use super::{integrations::Entry, permissions::Permission};
 use crate::ui;
 
 /// The label of the one write that hooks on trial select.
@@ -112,7 +112,7 @@ async fn try_write(
         |_| format!("the hub answered {code}"),
         |status| status.message,
     );
-    let create_secrets = Right::to("create", "secrets")
+    let create_secrets = Permission::to("create", "secrets")
         .within(namespace)
         .attributes();
     Ok(if answer.contains(&refusal) {

@@ -112,7 +112,7 @@ pub fn configure(objects: &mut Vec<Value>, file: &Integrations) {
     if let Some(all) = validating.and_then(|found| found["webhooks"].as_array_mut()) {
         all.extend(hooks);
     }
-    // Before the Pods, so that none starts without its rights.
+    // Before the Pods, so that none starts without its permissions.
     let workload = objects.iter().position(|one| one["kind"] == "Deployment");
     let place = workload.unwrap_or_default();
     let roles = roles::all(file);
@@ -139,7 +139,7 @@ mod tests {
     }
 
     #[test]
-    fn without_an_entry_hooks_and_rights_are_those_of_the_manifests() {
+    fn without_an_entry_hooks_and_permissions_are_those_of_the_manifests() {
         let plain = manifests::render("clusters", &manifests::controllers()).unwrap();
         let mut configured = plain.clone();
         configure(&mut configured, &Integrations::default());

@@ -44,13 +44,13 @@ struct Kustomization {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct TargetedPatch {
-    target: Target,
+    target: PatchTarget,
     patch: String,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Target {
+struct PatchTarget {
     kind: String,
     name: String,
 }

@@ -32,7 +32,7 @@ pub struct Handshake<'a> {
 }
 
 /// Finds out before the member is touched.
-pub async fn require_right_to_approve(hub: &Client) -> Result<()> {
+pub async fn require_permission_to_approve(hub: &Client) -> Result<()> {
     let group = "certificates.k8s.io";
     for attributes in [
         json!({"group": group, "verb": "update", "resource": "certificatesigningrequests", "subresource": "approval"}),

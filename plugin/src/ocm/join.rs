@@ -65,7 +65,7 @@ impl<'a> OcmEngine<'a> {
             found(hub.managed_clusters().list_metadata(&one).await)
                 .context("cannot list ManagedClusters")?
                 .context("the hub does not run Open Cluster Management: it has no ManagedCluster API; install that with `clusteradm init`, or leave out --engine ocm")?;
-            handshake::require_right_to_approve(&hub.client).await?;
+            handshake::require_permission_to_approve(&hub.client).await?;
             Addresses::find(hub, flags).await
         };
         Ok(Self {

@@ -1,7 +1,7 @@
 //! What the registry has to say during an operation, in words.
 
 use fleet_core::minted::Minted;
-use fleet_registry::{Notice, Progress, Sharer, TokenSource};
+use fleet_registry::{Dependent, Notice, Progress, TokenSource};
 
 use super::{
     advice::describe_cause,
@@ -81,10 +81,10 @@ fn words(cluster: &str, notice: Notice<'_>) -> Line {
             "its earlier token stays valid; if nothing else holds it, revoke it with: {}",
             token_removal(minted)
         )),
-        Notice::EarlierTokenStays(minted, Some(sharer)) => {
-            let why = match sharer {
-                Sharer::OtherHub => "another hub restored it from a backup".to_owned(),
-                Sharer::Unknown => "you may not list who else holds it".to_owned(),
+        Notice::EarlierTokenStays(minted, Some(dependent)) => {
+            let why = match dependent {
+                Dependent::OtherHub => "another hub restored it from a backup".to_owned(),
+                Dependent::Unknown => "you may not list who else holds it".to_owned(),
                 other => format!("{other} holds it too"),
             };
             Warning(format!(

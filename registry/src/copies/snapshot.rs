@@ -29,7 +29,7 @@ use crate::{api::optional, settings::Settings};
 pub struct CopySnapshot {
     /// The entries whose Secrets the user may not list.
     pub unreadable: Vec<Publish>,
-    pub(crate) targets: Vec<Destination>,
+    pub(crate) destinations: Vec<Destination>,
     /// The copies that no entry covers, by cluster.
     /// Only a user who may list Secrets everywhere finds them all.
     strays: BTreeMap<String, Vec<Secret>>,
@@ -107,18 +107,20 @@ impl CopySnapshot {
         let elsewhere = strays::outside(hub, &entries);
         let (lists, elsewhere) = futures::try_join!(try_join_all(lists), elsewhere)?;
 
-        let mut survey = Self::default();
+        let mut snapshot = Self::default();
         let mut strays = Vec::from_iter(elsewhere.into_iter().flatten());
         for (namespace, listed) in lists {
             let here = || entries.iter().filter(|(_, it)| it.namespace == namespace);
             let Some(secrets) = listed else {
-                survey.unreadable.extend(here().map(|&(_, it)| it.clone()));
+                snapshot
+                    .unreadable
+                    .extend(here().map(|&(_, it)| it.clone()));
                 continue;
             };
             for &(format, entry) in here() {
                 let found = secrets.iter().map(|it| Found::read(entry.kind, it.clone()));
-                survey
-                    .targets
+                snapshot
+                    .destinations
                     .push(Destination::new(format, entry.clone(), found));
             }
             let is_stray = |secret: &Secret| {
@@ -128,19 +130,19 @@ impl CopySnapshot {
         }
         for copy in strays {
             let cluster = cluster_of(&copy).unwrap_or_default().to_owned();
-            survey.strays.entry(cluster).or_default().push(copy);
+            snapshot.strays.entry(cluster).or_default().push(copy);
         }
-        Ok(survey)
+        Ok(snapshot)
     }
 
     /// Whether there is no entry to follow and no copy.
     pub fn is_empty(&self) -> bool {
-        self.targets.is_empty() && self.strays.is_empty() && self.unreadable.is_empty()
+        self.destinations.is_empty() && self.strays.is_empty() && self.unreadable.is_empty()
     }
 
     /// Each copy, and whether it is a stray.
     fn copies(&self) -> impl Iterator<Item = (&Secret, bool)> {
-        let published = self.targets.iter().flat_map(Destination::copies);
+        let published = self.destinations.iter().flat_map(Destination::copies);
         let strays = self.strays.values().flatten();
         (published.map(|copy| (copy, false))).chain(strays.map(|copy| (copy, true)))
     }
@@ -161,7 +163,7 @@ impl CopySnapshot {
 
     /// Gives `cluster` the record of its copies that the controller is going to store.
     pub fn update_record(&self, registry: &str, cluster: &mut Cluster) {
-        for destination in &self.targets {
+        for destination in &self.destinations {
             let alone = Clusters::new(registry, [cluster.clone()]);
             if let Some(records) = destination.record(&alone, cluster) {
                 let annotations = cluster.metadata_mut().annotations.get_or_insert_default();
@@ -191,9 +193,9 @@ impl CopySnapshot {
                 State::Abandoned
             }
         };
-        let published = self.targets.iter().filter_map(|target| {
+        let published = self.destinations.iter().filter_map(|destination| {
             let behind = |lag| State::Behind(lag, since);
-            let (copy, state) = match target.plan(clusters, name) {
+            let (copy, state) = match destination.plan(clusters, name) {
                 Step::Nothing => return None,
                 Step::InStep(copy) => (Some(copy), State::InStep),
                 Step::Create(_) => (None, behind(Lag::Missing)),
@@ -201,17 +203,17 @@ impl CopySnapshot {
                     (Some(copy), behind(Lag::Labels))
                 }
                 Step::Update { copy, .. } => (Some(copy), behind(Lag::Data)),
-                Step::Delete(copy) if clusters.chosen(name, &target.entry).is_some() => {
+                Step::Delete(copy) if clusters.chosen(name, &destination.entry).is_some() => {
                     (Some(copy), behind(Lag::Predecessors))
                 }
                 Step::Delete(copy) => (Some(copy), behind(Lag::Unwanted)),
                 Step::Leave { copy, .. } => (Some(copy), abandoned(copy)),
-                Step::Blocked(obstacle) => (target.copy_of(name), State::Blocked(obstacle)),
+                Step::Blocked(obstacle) => (destination.copy_of(name), State::Blocked(obstacle)),
             };
             Some(Status {
                 cluster: name.to_owned(),
-                kind: target.entry.kind,
-                namespace: target.entry.namespace.clone(),
+                kind: destination.entry.kind,
+                namespace: destination.entry.namespace.clone(),
                 secret: copy.map(ResourceExt::name_any),
                 state,
             })

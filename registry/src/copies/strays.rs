@@ -1,6 +1,6 @@
 //! Strays: the copies that no `publish` entry keeps in step, because theirs has been removed.
 //!
-//! A stray may still be in use, and no hook guards it. The rights in its namespace went with the
+//! A stray may still be in use, and no hook guards it. The permissions in its namespace went with the
 //! entry, so the controllers know of it only from the cluster's [record](fleet_tools::copies).
 
 use std::collections::BTreeSet;

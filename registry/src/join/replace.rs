@@ -170,7 +170,7 @@ async fn needs_force(registry: &Registry, mut other: Secret, dry_run: DryRun) ->
     if dry_run == DryRun::Client || !guard::webhook_enforces(registry).await? {
         return Ok(false);
     }
-    // Asked as an update, which is all that a replacement takes the right to.
+    // Asked as an update, which is all that a replacement takes permission to.
     other
         .annotations_mut()
         .insert(annotation::CLUSTER_ID.into(), "another".into());

@@ -1,6 +1,6 @@
 //! One ServiceAccount on one member, with its binding and its token Secrets.
 //!
-//! An account may be removing itself, and would lose its rights with either delete. So it is first
+//! An account may be removing itself, and would lose its permissions with either delete. So it is first
 //! made a dependent of its binding, which *retires* it for good, and then the binding is deleted.
 //! The garbage collector does the rest, or whoever next needs an account of that name.
 
@@ -199,7 +199,7 @@ impl Account {
         Ok(role)
     }
 
-    /// RBAC binds a misspelt role without complaint, and the token then proves healthy with no rights.
+    /// RBAC binds a misspelt role without complaint, and the token then proves healthy with no permissions.
     pub async fn require_role_exists(&self, role: &str) -> Result<()> {
         let missing = || Err(Error::NoSuchRole(role.to_owned()));
         if role.is_empty() || role.contains(['/', '%', '?', '#']) {

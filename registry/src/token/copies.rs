@@ -32,7 +32,10 @@ pub async fn wait_for_successors(
     }
     // Wait for half of the timeout, and leave the rest for revoking.
     let deadline = Deadline::after(registry.options.timeout / 2);
-    match deadline.wait_for(|| look(registry, clusters, spare)).await {
+    match deadline
+        .wait_for(|| have_caught_up(registry, clusters, spare))
+        .await
+    {
         Ok(true) => tokio::time::sleep(GRACE).await,
         Ok(false) => {}
         Err(Error::OutOfTime(OutOfTime::Waiting { limit, reason })) => {
@@ -44,19 +47,19 @@ pub async fn wait_for_successors(
 }
 
 /// Done with whether those clusters have any copy.
-async fn look(
+async fn have_caught_up(
     registry: &Registry,
     names: &BTreeSet<&str>,
     spare: &[&TokenRecord],
 ) -> Result<Wait<bool>> {
-    let survey = registry.copies().await?;
-    if let Some(entry) = survey.unreadable.first() {
+    let snapshot = registry.copies().await?;
+    if let Some(entry) = snapshot.unreadable.first() {
         return Err(Error::CopiesUnknown(format!(
             "you may not list the Secrets in {}; ask for that right",
             entry.namespace
         )));
     }
-    let holders = spare.iter().flat_map(|token| holders(&survey, token));
+    let holders = spare.iter().flat_map(|token| holders(&snapshot, token));
     match holders.max_by_key(|holder| holder.is_stray) {
         Some(Holder { copy, is_stray, .. }) if *is_stray => {
             return Err(Error::CopyAbandoned(copy.clone()));
@@ -72,7 +75,7 @@ async fn look(
         let secret = secret.context("cannot read the registry")?;
         clusters.extend(Cluster::from_objects(secret, None));
     }
-    // The survey has every stray only for a user who may list Secrets in all namespaces.
+    // The snapshot has every stray only for a user who may list Secrets in all namespaces.
     for cluster in &clusters {
         for stray in strays::review(registry, cluster).await? {
             let held = Holder::of(&stray, true);
@@ -84,7 +87,9 @@ async fn look(
     // A write that the controller has yet to make may have been planned from an earlier token.
     let clusters = Clusters::new(registry.namespace(), clusters);
     let names = clusters.by_name.keys();
-    let statuses: Vec<_> = names.flat_map(|name| survey.of(&clusters, name)).collect();
+    let statuses: Vec<_> = names
+        .flat_map(|name| snapshot.of(&clusters, name))
+        .collect();
     for status in &statuses {
         if let State::Behind(lag @ (Lag::Missing | Lag::Data), _) = status.state {
             let place = status.place();
@@ -93,7 +98,8 @@ async fn look(
             )));
         }
     }
-    let is_kept = !survey.targets.is_empty() && statuses.iter().any(|it| it.secret.is_some());
+    let is_kept =
+        !snapshot.destinations.is_empty() && statuses.iter().any(|it| it.secret.is_some());
     Ok(Wait::Done(is_kept))
 }
 
@@ -102,7 +108,7 @@ fn is(token: &TokenRecord, held: &Minted) -> bool {
 }
 
 /// The copies that hold `token`.
-pub fn holders<'a>(survey: &'a CopySnapshot, token: &TokenRecord) -> &'a [Holder] {
+pub fn holders<'a>(snapshot: &'a CopySnapshot, token: &TokenRecord) -> &'a [Holder] {
     let account = token.annotation(ACCOUNT_UID).unwrap_or_default();
-    survey.holders_of(account, token.name())
+    snapshot.holders_of(account, token.name())
 }

@@ -47,7 +47,7 @@ impl<'a> Predecessor<'a> {
     /// Whether no other cluster or hub holds it, so that it should have been revoked.
     pub async fn is_spare(&self) -> Result<bool> {
         let hub = self.registry.earlier_snapshot().await?;
-        Ok(self.replaced.sharer(hub.as_deref()).is_none())
+        Ok(self.replaced.dependent(hub.as_deref()).is_none())
     }
 
     /// Revokes it and any earlier ones, as the replacement would have. One that another cluster or

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::{api::Revision, progress::Sharer, snapshot::Snapshot};
+use crate::{api::Revision, progress::Dependent, snapshot::Snapshot};
 
 /// A label: the account that the token belongs to.
 pub const ACCOUNT: &str = "kubectl-fleet.dev/account";
@@ -38,28 +38,28 @@ impl TokenRecord {
     }
 
     /// Who holds the token or may yet store it. `hub` must have been listed after the token was.
-    pub fn sharer(&self, hub: Option<&Snapshot>) -> Option<Sharer> {
+    pub fn dependent(&self, hub: Option<&Snapshot>) -> Option<Dependent> {
         let mut keys = self.0.annotations.iter().flat_map(|all| all.keys());
         if keys.any(|key| key.starts_with(HELD_BY)) {
-            return Some(Sharer::OtherHub);
+            return Some(Dependent::OtherHub);
         }
-        self.sharer_on(hub)
+        self.dependent_on(hub)
     }
 
-    /// [`Self::sharer`], among this hub's clusters alone.
-    pub fn sharer_on(&self, hub: Option<&Snapshot>) -> Option<Sharer> {
+    /// [`Self::dependent`], among this hub's clusters alone.
+    pub fn dependent_on(&self, hub: Option<&Snapshot>) -> Option<Dependent> {
         let Some(hub) = hub else {
-            return Some(Sharer::Unknown);
+            return Some(Dependent::Unknown);
         };
         let account = self.annotation(ACCOUNT_UID).unwrap_or_default();
         if let Some(cluster) = hub.holders_of(account, self.name()).next() {
-            return Some(Sharer::Cluster(cluster.to_owned()));
+            return Some(Dependent::Cluster(cluster.to_owned()));
         }
         let mut annotations = self.0.annotations.iter().flatten();
         let is_pending = annotations.any(|(key, revision)| {
             key.starts_with(MINTED_FOR) && hub.has(&Revision(revision.clone()))
         });
-        is_pending.then_some(Sharer::PendingJoin)
+        is_pending.then_some(Dependent::PendingJoin)
     }
 
     fn predecessor<'a>(&self, among: &'a [Self]) -> Option<&'a Self> {
@@ -152,25 +152,28 @@ mod tests {
     #[test]
     fn a_token_is_needed_while_it_is_held_or_can_still_be_stored() {
         let hub = hub();
-        let sharer = |name, annotations| token(name, annotations).sharer(Some(&hub));
-        let held = sharer("kubectl-fleet-held", json!({MINTED_FOR: "u/6"}));
-        assert_eq!(held, Some(Sharer::Cluster("prod".into())));
+        let dependent = |name, annotations| token(name, annotations).dependent(Some(&hub));
+        let held = dependent("kubectl-fleet-held", json!({MINTED_FOR: "u/6"}));
+        assert_eq!(held, Some(Dependent::Cluster("prod".into())));
         assert_eq!(
-            sharer("t", json!({MINTED_FOR: "u/7"})),
-            Some(Sharer::PendingJoin)
+            dependent("t", json!({MINTED_FOR: "u/7"})),
+            Some(Dependent::PendingJoin)
         );
         assert_eq!(
-            sharer("t", json!({format!("{HELD_BY}x"): "true"})),
-            Some(Sharer::OtherHub)
+            dependent("t", json!({format!("{HELD_BY}x"): "true"})),
+            Some(Dependent::OtherHub)
         );
-        assert_eq!(sharer("t", json!({MINTED_FOR: "u/6"})), None);
-        assert_eq!(sharer("t", json!({MINTED_FOR: "other/7"})), None);
-        assert_eq!(sharer("t", json!({})), None);
+        assert_eq!(dependent("t", json!({MINTED_FOR: "u/6"})), None);
+        assert_eq!(dependent("t", json!({MINTED_FOR: "other/7"})), None);
+        assert_eq!(dependent("t", json!({})), None);
     }
 
     #[test]
     fn without_a_list_no_token_is_known_to_be_spare() {
-        assert_eq!(token("t", json!({})).sharer(None), Some(Sharer::Unknown));
+        assert_eq!(
+            token("t", json!({})).dependent(None),
+            Some(Dependent::Unknown)
+        );
     }
 
     #[test]

@@ -233,7 +233,7 @@ impl<'a> Replacement<'a> {
             },
         ) = (self.registry, &self.order);
         let replaced = self.replaced().map(|replaced| replaced.secret.as_str());
-        let sharer = match &self.token {
+        let dependent = match &self.token {
             Some(new) => {
                 // If the mark stays, the token is still safe for as long as a cluster holds it.
                 let stored = json!({"annotations": {record::UNSTORED: null}});
@@ -248,8 +248,11 @@ impl<'a> Replacement<'a> {
         if let Some(borrower) = &self.order.borrower {
             return_borrowed(registry, &self.session.client, earlier, borrower).await?;
             registry.report(cluster, Notice::EarlierTokenForeign(earlier));
-        } else if sharer.is_some() {
-            registry.report(cluster, Notice::EarlierTokenStays(earlier, sharer.as_ref()));
+        } else if dependent.is_some() {
+            registry.report(
+                cluster,
+                Notice::EarlierTokenStays(earlier, dependent.as_ref()),
+            );
         }
         Ok(())
     }

@@ -85,7 +85,7 @@ pub async fn return_borrowed(
     while let Some(token) = optional(account.tokens.get_metadata(&minted.secret).await)? {
         let token = TokenRecord(token.metadata);
         if token
-            .sharer_on(registry.snapshot().await?.as_deref())
+            .dependent_on(registry.snapshot().await?.as_deref())
             .is_some()
         {
             break;

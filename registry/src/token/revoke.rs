@@ -17,7 +17,7 @@ use super::{
 use crate::{
     detach::DetachOptions,
     error::{Error, Result},
-    progress::Sharer,
+    progress::Dependent,
     registry::Registry,
     session::Session,
 };
@@ -29,10 +29,10 @@ const MOST_ATTEMPTS: usize = 10;
 pub enum Revoked {
     /// The account is removed, with all its tokens.
     Account,
-    /// The token is revoked, and the account stays for this sharer.
-    Token(Sharer),
-    /// The token stays valid for this sharer.
-    Nothing(Sharer),
+    /// The token is revoked, and the account stays for this dependent.
+    Token(Dependent),
+    /// The token stays valid for this dependent.
+    Nothing(Dependent),
 }
 
 /// What a detach does with the tokens that were made for other names, which no cluster holds.
@@ -63,7 +63,7 @@ pub async fn revoke_earlier(
     new: &TokenRecord,
     account: &AccountRef,
     replaced: Option<&str>,
-) -> Result<Option<Sharer>> {
+) -> Result<Option<Dependent>> {
     let account = Account::on(&session.client, account);
     let attempt = || async {
         let mut tokens = account.list_tokens().await?;
@@ -79,14 +79,14 @@ pub async fn revoke_earlier(
             return Ok(None);
         }
         let hub = registry.snapshot().await?;
-        let (mut spare, mut sharer_of_replaced) = (Vec::new(), None);
+        let (mut spare, mut dependent_of_replaced) = (Vec::new(), None);
         for token in record::oldest_first(&tokens)
             .into_iter()
             .filter(|token| earlier.contains(token.name()))
         {
-            match token.sharer(hub.as_deref()) {
+            match token.dependent(hub.as_deref()) {
                 None => spare.push(token),
-                sharer if Some(token.name()) == replaced => sharer_of_replaced = sharer,
+                dependent if Some(token.name()) == replaced => dependent_of_replaced = dependent,
                 Some(_) => {}
             }
         }
@@ -99,7 +99,7 @@ pub async fn revoke_earlier(
         for token in spare {
             account.revoke(token).await?;
         }
-        Ok(sharer_of_replaced)
+        Ok(dependent_of_replaced)
     };
     until_uncontested(attempt).await
 }
@@ -138,19 +138,21 @@ pub async fn revoke_departed(
 
         let users = hub.iter().flat_map(|hub| hub.users_of(&first.account_uid));
         let users: BTreeSet<_> = users.collect();
-        let survey = if users.is_empty() {
+        let snapshot = if users.is_empty() {
             Default::default()
         } else {
             registry.copies().await?
         };
         // A cluster that shared a token may have a copy that has yet to give it up.
         let keeper = |token: &TokenRecord| {
-            let mut holders = copies::holders(&survey, token).iter();
+            let mut holders = copies::holders(&snapshot, token).iter();
             let lagging = holders.find(|holder| users.contains(holder.cluster.as_str()));
-            let lagging = lagging.map(|holder| Sharer::Cluster(holder.cluster.clone()));
-            token.sharer(hub).or(lagging)
+            let lagging = lagging.map(|holder| Dependent::Cluster(holder.cluster.clone()));
+            token.dependent(hub).or(lagging)
         };
-        let user = users.first().map(|&name| Sharer::Cluster(name.to_owned()));
+        let user = users
+            .first()
+            .map(|&name| Dependent::Cluster(name.to_owned()));
         let theirs: BTreeSet<_> = departed
             .iter()
             .flat_map(|(cluster, minted)| record::lineage(&tokens, cluster, Some(&minted.secret)))
@@ -158,24 +160,24 @@ pub async fn revoke_departed(
         let kept = tokens
             .iter()
             .find(|it| others == OtherNames::Keep && !theirs.contains(it.name()));
-        let sharer = user
+        let dependent = user
             .or_else(|| tokens.iter().find_map(keeper))
-            .or_else(|| kept.map(|it| Sharer::Former(it.cluster_name().to_owned())));
+            .or_else(|| kept.map(|it| Dependent::Former(it.cluster_name().to_owned())));
         let mut in_order = record::oldest_first(&tokens);
         in_order.sort_by_key(|token| Some(token.name()) == own_token);
         for token in in_order {
-            if keeper(token).is_none() && (sharer.is_none() || theirs.contains(token.name())) {
+            if keeper(token).is_none() && (dependent.is_none() || theirs.contains(token.name())) {
                 account.revoke(token).await?;
             }
         }
-        let Some(sharer) = sharer else {
+        let Some(dependent) = dependent else {
             account.remove(&seen).await?;
             return Ok(vec![Revoked::Account; departed.len()]);
         };
         let outcome = |(_, minted): &(&str, &Minted)| {
             let token = tokens.iter().find(|token| token.name() == minted.secret);
             let keeper = token.and_then(keeper);
-            keeper.map_or_else(|| Revoked::Token(sharer.clone()), Revoked::Nothing)
+            keeper.map_or_else(|| Revoked::Token(dependent.clone()), Revoked::Nothing)
         };
         Ok(departed.iter().map(outcome).collect())
     };
@@ -200,7 +202,9 @@ pub async fn revoke_forgotten(
             continue;
         };
         let lineage = record::lineage(&tokens, cluster, None);
-        let spare = tokens.iter().filter(|it| it.sharer(Some(&hub)).is_none());
+        let spare = tokens
+            .iter()
+            .filter(|it| it.dependent(Some(&hub)).is_none());
         let (own, others): (Vec<_>, Vec<_>) = spare.partition(|it| lineage.contains(it.name()));
         (found.other_names).extend(others.iter().map(|it| it.cluster_name().to_owned()));
         let account_uid = metadata.uid.unwrap_or_default();

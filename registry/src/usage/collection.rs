@@ -147,7 +147,7 @@ impl Collection {
         client: &Client,
         user: &User,
     ) -> Result<Option<Entry>, UsageUnknown> {
-        // An integration brings no right to `get`.
+        // An integration brings no permission to `get`.
         if self
             .source
             .kind()

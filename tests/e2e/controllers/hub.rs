@@ -74,7 +74,7 @@ impl Hub {
     pub fn failed_a_pass(&self, path: &str) -> bool {
         let logs = self.pod.logs();
         logs.lines()
-            .any(|line| line.contains("pass failed") && line.contains(path))
+            .any(|line| line.contains("reconciling failed") && line.contains(path))
     }
 
     /// Waits for `more` requests beyond those made so far.

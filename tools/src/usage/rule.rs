@@ -17,11 +17,11 @@ pub(super) fn select(
     object: Node<'_>,
     names: &mut References,
 ) -> Result<(), String> {
-    let census = object.census();
-    if census.containers > MAX_CONTAINERS {
+    let counts = object.counts();
+    if counts.containers > MAX_CONTAINERS {
         return Err(format!("it has more than {MAX_CONTAINERS} maps and lists"));
     }
-    if census.values > MAX_VALUES {
+    if counts.values > MAX_VALUES {
         return Err(format!("it has more than {MAX_VALUES} values"));
     }
     let object: Value = object.decode().ok_or("it is nested too deeply")?;

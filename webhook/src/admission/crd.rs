@@ -3,7 +3,7 @@
 use fleet_core::rules::{Disruption, Rule};
 use serde::Deserialize;
 
-use super::collateral::{Collateral, managed_clusters};
+use super::affected::{AffectedClusters, managed_clusters};
 use super::denial::Denial;
 use super::guard::{Guard, within_time};
 use super::response::Response;
@@ -30,7 +30,7 @@ impl Validate<Crd> for Guard {
         if metadata.name != MANAGED_CLUSTERS || metadata.is_terminating() {
             return Ok(());
         }
-        let listed = within_time(Collateral::of(&self.client, managed_clusters())).await;
+        let listed = within_time(AffectedClusters::of(&self.client, managed_clusters())).await;
         let clusters = listed.map_err(|reason| {
             let message =
                 format!("cannot tell whether ManagedClusters are in use: {reason}; try again");

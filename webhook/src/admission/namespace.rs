@@ -6,7 +6,7 @@ use fleet_core::name::is_dns_label;
 use fleet_core::rules::{Disruption, Rule};
 use serde::Deserialize;
 
-use super::collateral::Collateral;
+use super::affected::AffectedClusters;
 use super::denial::Denial;
 use super::guard::{Guard, within_time};
 use super::response::Response;
@@ -37,7 +37,7 @@ impl Validate<Namespace> for Guard {
         }
         let path = format!("/api/v1/namespaces/{namespace}/secrets");
         let secrets = Query::new(path, Form::Metadata).labelled(label::CREDENTIAL_TYPE);
-        let listed = within_time(Collateral::of(&self.client, secrets)).await;
+        let listed = within_time(AffectedClusters::of(&self.client, secrets)).await;
         let clusters = listed.map_err(|reason| {
             // Our Role lives in this namespace, so one that was deleted and made again lacks it.
             let message = format!(

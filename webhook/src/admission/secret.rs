@@ -15,7 +15,7 @@ use kube::api::ListParams;
 use kube::{Api, Client};
 use serde::{Deserialize, Deserializer};
 
-use super::collateral::{Collateral, managed_clusters};
+use super::affected::{AffectedClusters, managed_clusters};
 use super::denial::Denial;
 use super::guard::{Guard, within_time};
 use super::mutate;
@@ -138,7 +138,7 @@ impl Validate<Secret> for Guard {
 async fn hides_managed_cluster(guard: &Guard, name: &str) -> Result<bool, Denial> {
     let look = async {
         let any = guard.has_managed_clusters.fresh(any_exist(&guard.client));
-        let named = Collateral::of(&guard.client, managed_clusters().named(name));
+        let named = AffectedClusters::of(&guard.client, managed_clusters().named(name));
         anyhow::Ok(any.await? && !named.await?.is_empty())
     };
     within_time(Box::pin(look)).await.map_err(|reason| {

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use fleet_core::json::Census;
+use fleet_core::json::Counts;
 use http::StatusCode;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -37,7 +37,7 @@ impl LargeReviews {
     pub async fn answer(&self, phase: Phase, body: Vec<u8>) -> Result<Vec<u8>, Rejection> {
         let (admission, memory) = (Arc::clone(&self.admission), Arc::clone(&self.memory));
         let work = async move {
-            let Census { values, .. } = Census::of(&body);
+            let Counts { values, .. } = Counts::of(&body);
             if values > MAX_VALUES {
                 return Err(Rejection::new(
                     StatusCode::PAYLOAD_TOO_LARGE,

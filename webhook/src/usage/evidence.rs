@@ -15,18 +15,18 @@ pub enum Finding {
 
 impl Finding {
     pub async fn of(client: &Client, prover: &Prover) -> Result<Self, UsageUnknown> {
-        let mirror = prover.mirror();
-        let Some(collection) = Collection::locate(mirror.source(), client).await? else {
+        let reflector = prover.reflector();
+        let Some(collection) = Collection::locate(reflector.source(), client).await? else {
             return Ok(Self::Listed(Usage::default()));
         };
         let collection = collection.compact();
-        if mirror.has_read_other_than(&collection) {
-            mirror.start_over();
+        if reflector.has_read_other_than(&collection) {
+            reflector.start_over();
         }
         if let Some(proof) = prover.prove(client, &collection).await {
             return Ok(Self::Proved(proof.into()));
         }
-        let listed = list::current_usage(client, &collection, mirror).await;
+        let listed = list::current_usage(client, &collection, reflector).await;
         listed.map(Self::Listed)
     }
 }

@@ -6,17 +6,17 @@ use fleet_tools::usage::{Usage, UsageUnknown};
 use futures::{StreamExt, stream};
 use kube::Client;
 
-use super::mirror::Mirror;
+use super::reflector::Reflector;
 
 /// With more changes than this, a whole list is cheaper than fetching each.
 const MOST_FETCHES: usize = 200;
 const CONCURRENT_FETCHES: usize = 8;
 
-/// Lists only metadata, and fetches the objects whose versions the mirror lacks.
+/// Lists only metadata, and fetches the objects whose versions the reflector lacks.
 pub async fn current_usage(
     client: &Client,
     collection: &Collection,
-    mirror: &Mirror,
+    reflector: &Reflector,
 ) -> Result<Usage, UsageUnknown> {
     if collection.form() == Form::Metadata {
         return collection.scan(client).await;
@@ -25,7 +25,7 @@ pub async fn current_usage(
     let (mut usage, mut changed, mut readable) = (Usage::default(), Vec::new(), Ok(()));
     let listed = collection.list(client, Form::Metadata, |object| {
         let (user, version) = collection.identify(object);
-        mirror.read(
+        reflector.read(
             |table| match table.get(&user).filter(|entry| entry.version == version) {
                 Some(entry) if readable.is_ok() => readable = usage.add(entry),
                 None if changed.len() <= MOST_FETCHES => changed.push(user),
@@ -37,7 +37,7 @@ pub async fn current_usage(
     readable?;
 
     if !changed.is_empty() {
-        mirror.crd_was_seen();
+        reflector.crd_was_seen();
     }
     if changed.len() > MOST_FETCHES {
         return collection.scan(client).await;

@@ -1,7 +1,7 @@
 //! One source's current usage, in a time that does not depend on its size.
 //!
-//! The mirror has every change up to some version. A consistent read gives the store's latest, and a
-//! watch of the proof's own replays what lies between. The mirror's watch may therefore be stalled.
+//! The reflector has every change up to some version. A consistent read gives the store's latest, and a
+//! watch of the proof's own replays what lies between. The reflector's watch may therefore be stalled.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -13,7 +13,7 @@ use fleet_tools::usage::{Excerpt, Key, UsageUnknown, User};
 use kube::Client;
 use tokio::time::{Instant, timeout};
 
-use super::mirror::Mirror;
+use super::reflector::Reflector;
 use super::table::Table;
 use crate::metrics::Metrics;
 use crate::util::lock;
@@ -22,12 +22,12 @@ use crate::util::lock;
 const MISSES_BEFORE_PAUSE: u32 = 3;
 const PAUSE: Duration = Duration::from_secs(60);
 
-/// A mirror, and the changes that it lacked when the proof began.
+/// A reflector, and the changes that it lacked when the proof began.
 ///
-/// The mirror may have moved on since. That is harmless: an object that is not among the changes
+/// The reflector may have moved on since. That is harmless: an object that is not among the changes
 /// was the same at the latest version, and anything newer is as good an answer.
 pub struct Proof {
-    mirror: Arc<Mirror>,
+    reflector: Arc<Reflector>,
     generation: u64,
     changed: HashSet<User>,
     /// Those of `changed` that still exist.
@@ -37,10 +37,10 @@ pub struct Proof {
 impl Proof {
     pub fn excerpt(&self, keys: &[Key]) -> Result<Excerpt, UsageUnknown> {
         let is_unchanged = |user: &User| !self.changed.contains(user);
-        let older = self.mirror.read(|table| {
+        let older = self.reflector.read(|table| {
             if table.generation != self.generation {
                 let reason = "its cache was just dropped";
-                return Err(UsageUnknown::new(self.mirror.source(), reason));
+                return Err(UsageUnknown::new(self.reflector.source(), reason));
             }
             table.excerpt(keys, is_unchanged)
         })?;
@@ -65,47 +65,47 @@ struct Misses {
     last: Option<Instant>,
 }
 
-/// Makes the proofs of one mirror.
+/// Makes the proofs of one reflector.
 pub struct Prover {
-    mirror: Arc<Mirror>,
+    reflector: Arc<Reflector>,
     limits: Limits,
     metrics: Arc<Metrics>,
     misses: Mutex<Misses>,
 }
 
 impl Prover {
-    pub fn new(mirror: Arc<Mirror>, limits: Limits, metrics: Arc<Metrics>) -> Self {
+    pub fn new(reflector: Arc<Reflector>, limits: Limits, metrics: Arc<Metrics>) -> Self {
         Self {
-            mirror,
+            reflector,
             limits,
             metrics,
             misses: Mutex::default(),
         }
     }
 
-    pub fn mirror(&self) -> &Mirror {
-        &self.mirror
+    pub fn reflector(&self) -> &Reflector {
+        &self.reflector
     }
 
     /// `None` if the source must be listed instead.
     pub async fn prove(&self, client: &Client, collection: &Collection) -> Option<Proof> {
-        if self.mirror.read(Table::list_cost) <= self.limits.list_bytes || self.is_paused() {
+        if self.reflector.read(Table::list_cost) <= self.limits.list_bytes || self.is_paused() {
             return None;
         }
-        let (generation, version) = self.mirror.position()?;
+        let (generation, version) = self.reflector.position()?;
         let attempt = self.attempt(client, collection, generation, version);
         let outcome = timeout(self.limits.patience, attempt).await;
         let outcome = outcome.unwrap_or(Err(NotCaughtUp::Behind));
         self.metrics.count_proof(outcome.is_ok());
         if let Err(NotCaughtUp::RolledBack) = outcome {
-            self.mirror.start_over();
+            self.reflector.start_over();
         }
 
         let mut misses = lock(&self.misses);
         match &outcome {
             Ok(_) => *misses = Misses::default(),
             Err(reason) => {
-                let source = self.mirror.source();
+                let source = self.reflector.source();
                 tracing::info!(%source, %reason, "cannot prove that the index is current; listing instead");
                 misses.in_a_row = misses.in_a_row.saturating_add(1);
                 misses.last = Some(Instant::now());
@@ -126,7 +126,7 @@ impl Prover {
         generation: u64,
         version: String,
     ) -> Result<Proof, NotCaughtUp> {
-        let is_namespaced = self.mirror.read(Table::is_namespaced);
+        let is_namespaced = self.reflector.read(Table::is_namespaced);
         let latest = collection.latest_version(client, is_namespaced).await?;
         let from = Position {
             query: collection.query(collection.form()),
@@ -147,7 +147,7 @@ impl Prover {
         });
         replay.await?;
         Ok(Proof {
-            mirror: Arc::clone(&self.mirror),
+            reflector: Arc::clone(&self.reflector),
             generation,
             changed,
             newer,

@@ -17,7 +17,7 @@ pub enum AddonTrackers {
 
 #[derive(Default)]
 pub struct Table {
-    /// How often the mirror has started over.
+    /// How often the reflector has started over.
     pub generation: u64,
     entries: HashMap<Arc<User>, Entry>,
     usage: Usage,

@@ -15,7 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub struct Stranded<'a>(Result<&'a Usage, String>);
 
 impl<'a> Stranded<'a> {
-    pub async fn look(hub: &'a Hub<'_>) -> Self {
+    pub async fn read(hub: &'a Hub<'_>) -> Self {
         Self(match timeout(PATIENCE, hub.usage()).await {
             Ok(usage) => usage.map_err(|unknown| unknown.to_string()),
             Err(_) => Err("the hub took too long to list its users".to_owned()),

@@ -8,7 +8,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 
 use super::report::Report;
-use crate::install::rights::Right;
+use crate::install::permissions::Permission;
 
 const CHECK: &str = "autojoin";
 
@@ -36,8 +36,8 @@ pub async fn all(hub: &Registry, objects: &[Cluster], report: &mut Report) -> Re
     }
 
     let leases = Api::<Lease>::namespaced(hub.client.clone(), SYSTEM_NAMESPACE);
-    let right = Right::to("get", "leases.coordination.k8s.io").within(SYSTEM_NAMESPACE);
-    let lease = report.if_permitted(CHECK, right, leases.get_opt(CONTROLLERS).await)?;
+    let permission = Permission::to("get", "leases.coordination.k8s.io").within(SYSTEM_NAMESPACE);
+    let lease = report.if_permitted(CHECK, permission, leases.get_opt(CONTROLLERS).await)?;
     let failures = lease.flatten().as_ref().map(JoinFailures::of);
     for (cluster, reason) in failures.unwrap_or_default().0 {
         report.find(CHECK, cluster, format_args!("this Cluster cannot join ({reason}); `kubectl describe cluster` in its namespace shows the cause"));

@@ -15,7 +15,7 @@ use kube::ResourceExt;
 use tokio::time::sleep;
 
 use super::report::{CopyRow, Report};
-use crate::{copies::words, install::rights::Right};
+use crate::{copies::words, install::permissions::Permission};
 
 /// A change reaches its copy within this. One that was on its way is no finding.
 const USUAL_LAG: Duration = Duration::from_secs(1);
@@ -106,16 +106,16 @@ async fn recorded_strays(
 }
 
 async fn look(hub: &Registry, report: &mut Report) -> Result<Vec<Status>> {
-    let survey = hub.copies().await?;
-    for entry in &survey.unreadable {
-        let right = Right::to("list", "secrets").within(&entry.namespace);
-        report.skip("copy", right);
+    let snapshot = hub.copies().await?;
+    for entry in &snapshot.unreadable {
+        let permission = Permission::to("list", "secrets").within(&entry.namespace);
+        report.skip("copy", permission);
     }
-    if survey.is_empty() {
+    if snapshot.is_empty() {
         return Ok(Vec::new());
     }
     let clusters = Clusters::new(hub.namespace(), hub.clusters(None).await?);
-    Ok(survey.all(&clusters))
+    Ok(snapshot.all(&clusters))
 }
 
 /// A line for each namespace that is published to.

@@ -1,12 +1,12 @@
 //! Which resources the hub serves. Any user may ask, whereas a list of a resource that is not
-//! installed looks forbidden to whoever has no right to it.
+//! installed looks forbidden to whoever has no permission to it.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use kube::{Client, discovery, error::DiscoveryError};
 
-use crate::install::rights::split_group;
+use crate::install::permissions::split_group;
 
 pub async fn is_served(client: &Client, resource: &str) -> Result<bool> {
     let (plural, group) = split_group(resource);

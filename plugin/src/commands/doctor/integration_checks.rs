@@ -1,4 +1,4 @@
-//! Checks that the hub has the hooks, rights and controllers that `integrations.yaml` calls for.
+//! Checks that the hub has the hooks, permissions and controllers that `integrations.yaml` calls for.
 
 use anyhow::Result;
 use fleet_core::keys::{INTEGRATIONS_KEY, SYSTEM_NAMESPACE};
@@ -11,7 +11,7 @@ use crate::install::{
     enforcement::{Enforcement, try_forbidden_write_for},
     integrations::{Entry, roles},
     manifests::CONTROLLERS,
-    rights::Right,
+    permissions::Permission,
 };
 
 const CHECK: &str = "integrations";
@@ -51,7 +51,7 @@ async fn enforcement(hub: &Registry, guard: Entry<'_>, report: &mut Report) -> R
         Enforcement::Unauthorized => {
             report.skip(
                 CHECK,
-                Right::to("create", "secrets").within(guard.namespace),
+                Permission::to("create", "secrets").within(guard.namespace),
             );
             return Ok(());
         }
@@ -72,20 +72,21 @@ async fn first_gap(
         }
     }
     for role in roles::of(entry) {
-        let needed = role.rights();
+        let needed = role.permissions();
         let denied = report
             .denied(&hub.client, CHECK, role.account, &needed)
             .await?;
-        if let Some(right) = denied.first() {
-            return Ok(Some(format!("{} may not {right}", role.account)));
+        if let Some(permission) = denied.first() {
+            return Ok(Some(format!("{} may not {permission}", role.account)));
         }
     }
     let Some(controller) = entry.needs().controller.as_deref() else {
         return Ok(None);
     };
     let deployments = Api::<Deployment>::namespaced(hub.client.clone(), SYSTEM_NAMESPACE);
-    let right = Right::to("get", "deployments.apps").within(SYSTEM_NAMESPACE);
-    let deployment = report.if_permitted(CHECK, right, deployments.get_opt(CONTROLLERS).await)?;
+    let permission = Permission::to("get", "deployments.apps").within(SYSTEM_NAMESPACE);
+    let deployment =
+        report.if_permitted(CHECK, permission, deployments.get_opt(CONTROLLERS).await)?;
     // A missing Deployment is for the rollout check: with `--url` there is none.
     let is_left_out = (deployment.flatten()).is_some_and(|found| !runs(found, controller));
     Ok(is_left_out.then(|| format!("the {controller} controller does not run")))

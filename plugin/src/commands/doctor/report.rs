@@ -9,7 +9,7 @@ use kube::{Client, core::ObjectList};
 use serde::Serialize;
 
 use super::{discovery::is_served, finding::Finding};
-use crate::install::rights::{self, Right};
+use crate::install::permissions::{self, Permission};
 
 #[derive(Default, Serialize)]
 pub struct Report {
@@ -37,7 +37,7 @@ pub struct CopyRow {
     pub state: String,
 }
 
-/// A check that the user's own rights did not suffice for.
+/// A check that the user's own permissions did not suffice for.
 #[derive(PartialEq, Eq, Serialize)]
 pub struct Unchecked {
     pub check: &'static str,
@@ -49,8 +49,8 @@ impl Report {
         self.findings.push(Finding::new(check, subject, message));
     }
 
-    pub fn skip(&mut self, check: &'static str, right: Right<'_>) {
-        let needs = right.to_string();
+    pub fn skip(&mut self, check: &'static str, permission: Permission<'_>) {
+        let needs = permission.to_string();
         let unchecked = Unchecked { check, needs };
         if !self.unchecked.contains(&unchecked) {
             self.unchecked.push(unchecked);
@@ -61,15 +61,17 @@ impl Report {
     pub fn if_permitted<T>(
         &mut self,
         check: &'static str,
-        right: Right<'_>,
+        permission: Permission<'_>,
         answer: kube::Result<T>,
     ) -> Result<Option<T>> {
         match answer {
             Err(error) if has_code(&error, 403) => {
-                self.skip(check, right);
+                self.skip(check, permission);
                 Ok(None)
             }
-            other => other.map(Some).with_context(|| format!("cannot {right}")),
+            other => other
+                .map(Some)
+                .with_context(|| format!("cannot {permission}")),
         }
     }
 
@@ -79,11 +81,13 @@ impl Report {
         client: &Client,
         check: &'static str,
         account: &str,
-        needed: &[Right<'a>],
-    ) -> Result<Vec<Right<'a>>> {
-        let right = Right::to("create", "subjectaccessreviews.authorization.k8s.io");
-        let denied = rights::denied(client, account, needed).await;
-        Ok(self.if_permitted(check, right, denied)?.unwrap_or_default())
+        needed: &[Permission<'a>],
+    ) -> Result<Vec<Permission<'a>>> {
+        let permission = Permission::to("create", "subjectaccessreviews.authorization.k8s.io");
+        let denied = permissions::denied(client, account, needed).await;
+        Ok(self
+            .if_permitted(check, permission, denied)?
+            .unwrap_or_default())
     }
 
     /// [`Self::if_permitted`] for a list of custom resources, of which a hub without the CRD has none.
@@ -97,7 +101,7 @@ impl Report {
         if listed.is_err() && !is_served(client, resource).await? {
             return Ok(Some(Vec::new()));
         }
-        let listed = self.if_permitted(check, Right::to("list", resource), listed)?;
+        let listed = self.if_permitted(check, Permission::to("list", resource), listed)?;
         Ok(listed.map(|list| list.items))
     }
 }

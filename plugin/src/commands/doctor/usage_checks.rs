@@ -1,4 +1,4 @@
-//! Checks of what the in-use rule depends on: its sources, the rights to them, and what they say.
+//! Checks of what the in-use rule depends on: its sources, the permissions to them, and what they say.
 
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
@@ -9,12 +9,11 @@ use fleet_core::{
     text::first_few,
 };
 use fleet_registry::{Registry, api::may};
-use fleet_tools::usage::Lookup;
-use fleet_tools::usage::Source;
+use fleet_tools::usage::{Lookup, Source};
 
 use super::{discovery::plurals_of, report::Report};
 use crate::{
-    install::rights::{Right, split_group},
+    install::permissions::{Permission, split_group},
     ui,
 };
 
@@ -63,7 +62,7 @@ pub async fn served_sources(hub: &Registry, report: &mut Report) -> BTreeSet<Str
 }
 
 /// Asks the hub what the webhook's ServiceAccount may read.
-pub async fn webhook_rights(
+pub async fn webhook_permissions(
     hub: &Registry,
     sources: &BTreeSet<String>,
     report: &mut Report,
@@ -71,11 +70,11 @@ pub async fn webhook_rights(
     for source in sources {
         let verbs = ["get", "list", "watch"].into_iter();
         let verbs = verbs.filter(|&verb| verb != "get" || source != MANIFEST_WORKS);
-        let needed: Vec<_> = verbs.map(|verb| Right::to(verb, source)).collect();
+        let needed: Vec<_> = verbs.map(|verb| Permission::to(verb, source)).collect();
         let denied = report
             .denied(&hub.client, "usage", WEBHOOK, &needed)
             .await?;
-        let missing: Vec<_> = denied.iter().map(|right| right.verb).collect();
+        let missing: Vec<_> = denied.iter().map(|permission| permission.verb).collect();
         if !missing.is_empty() {
             report.find("usage", source, format_args!(
                 "the webhook may not {} it, and refuses detaches while it cannot read a source; grant that to ServiceAccount {SYSTEM_NAMESPACE}/{WEBHOOK}",
@@ -103,10 +102,10 @@ pub async fn users(
     );
     let everywhere = sources.iter().map(|source| (source, None));
     for (source, namespace) in everywhere.chain(added.iter().map(|(it, within)| (it, *within))) {
-        let right = Right::to("list", source);
-        let right = namespace.map_or(right, |namespace| right.within(namespace));
-        if !may(&hub.client, right.attributes()).await? {
-            report.skip("missing", right);
+        let permission = Permission::to("list", source);
+        let permission = namespace.map_or(permission, |namespace| permission.within(namespace));
+        if !may(&hub.client, permission.attributes()).await? {
+            report.skip("missing", permission);
             may_scan = false;
         }
     }

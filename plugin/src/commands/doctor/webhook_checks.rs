@@ -1,4 +1,4 @@
-//! Checks of the webhook: its hooks, its policy, its rights, its answers and its Pods.
+//! Checks of the webhook: its hooks, its policy, its permissions, its answers and its Pods.
 
 use anyhow::Result;
 use fleet_client::found;
@@ -24,7 +24,7 @@ use crate::install::{
     enforcement::{Enforcement, try_forbidden_write},
     integrations,
     manifests::{self, CONTROLLERS},
-    rights::Right,
+    permissions::Permission,
     rollout::{Rollout, STOPPED},
 };
 
@@ -42,7 +42,7 @@ pub async fn enforcement(hub: &Registry, hooks: &Hooks, report: &mut Report) -> 
     let configurations = Api::<MutatingWebhookConfiguration>::all(hub.client.clone());
     let mutating = report.if_permitted(
         "hooks",
-        Right::to(
+        Permission::to(
             "get",
             "mutatingwebhookconfigurations.admissionregistration.k8s.io",
         ),
@@ -65,7 +65,7 @@ pub async fn enforcement(hub: &Registry, hooks: &Hooks, report: &mut Report) -> 
         Enforcement::Allowed => format!("a forbidden write gets into {namespace}; run `kubectl fleet install`"),
         Enforcement::Unclear(answer) => format!("a test write was not judged: {answer}"),
         Enforcement::Unauthorized => {
-            report.skip("webhook", Right::to("create", "secrets").within(namespace));
+            report.skip("webhook", Permission::to("create", "secrets").within(namespace));
             return Ok(());
         }
     };
@@ -117,9 +117,9 @@ pub async fn policy(hub: &Registry, hooks: &Hooks, report: &mut Report) -> Resul
         report.find("policy", POLICY, broken);
     } else if hooks.are_installed() {
         let config_maps = Api::<ConfigMap>::namespaced(hub.client.clone(), SYSTEM_NAMESPACE);
-        let right = Right::to("get", "configmaps").within(SYSTEM_NAMESPACE);
+        let permission = Permission::to("get", "configmaps").within(SYSTEM_NAMESPACE);
         let stored = config_maps.get_metadata_opt(POLICY).await;
-        if let Some(None) = report.if_permitted("policy", right, stored)? {
+        if let Some(None) = report.if_permitted("policy", permission, stored)? {
             let namespace = hooks.namespace().unwrap_or(hub.namespace());
             report.find("policy", POLICY, format_args!(
                 "it has been deleted; restore it, or get the defaults with `kubectl fleet install -n {namespace}`"
@@ -131,7 +131,7 @@ pub async fn policy(hub: &Registry, hooks: &Hooks, report: &mut Report) -> Resul
 
 /// Asks the hub for each right that the manifests give the webhook. Those to the sources of usage
 /// have a check of their own.
-pub async fn rights(hub: &Registry, namespace: &str, report: &mut Report) -> Result<()> {
+pub async fn permissions(hub: &Registry, namespace: &str, report: &mut Report) -> Result<()> {
     let objects = manifests::render(namespace, &[])?;
     let mut roles = Vec::new();
     for name in [WEBHOOK, "fleet-webhook-registry"] {
@@ -147,8 +147,10 @@ pub async fn rights(hub: &Registry, namespace: &str, report: &mut Report) -> Res
         exempt.push(managed_clusters);
     }
     let needed: Vec<_> = (roles.iter())
-        .flat_map(|(rules, namespace)| Right::granted_by(rules, *namespace))
-        .filter(|right| !exempt.contains(&format!("{}.{}", right.resource, right.group)))
+        .flat_map(|(rules, namespace)| Permission::granted_by(rules, *namespace))
+        .filter(|permission| {
+            !exempt.contains(&format!("{}.{}", permission.resource, permission.group))
+        })
         .collect();
     let denied = report
         .denied(&hub.client, "usage", WEBHOOK, &needed)
@@ -165,10 +167,10 @@ pub async fn rights(hub: &Registry, namespace: &str, report: &mut Report) -> Res
 }
 
 pub async fn rollouts(hub: &Registry, hooks: &Hooks, report: &mut Report) -> Result<()> {
-    let right = Right::to("get", "deployments.apps").within(SYSTEM_NAMESPACE);
+    let permission = Permission::to("get", "deployments.apps").within(SYSTEM_NAMESPACE);
     for name in [WEBHOOK, CONTROLLERS] {
         let rollout = Rollout::of(&hub.client, name).await;
-        match report.if_permitted("rollout", right, rollout)? {
+        match report.if_permitted("rollout", permission, rollout)? {
             Some(Rollout::Incomplete(trouble)) => report.find("rollout", name, trouble.reason),
             Some(Rollout::Stopped) => report.find("rollout", name, STOPPED),
             Some(Rollout::Absent) if was_deployed(hub, hooks, name, report).await? => {
@@ -196,7 +198,8 @@ async fn was_deployed(
         return Ok(false);
     }
     let accounts = Api::<ServiceAccount>::namespaced(hub.client.clone(), SYSTEM_NAMESPACE);
-    let right = Right::to("get", "serviceaccounts").within(SYSTEM_NAMESPACE);
-    let account = report.if_permitted("rollout", right, accounts.get_metadata_opt(name).await)?;
+    let permission = Permission::to("get", "serviceaccounts").within(SYSTEM_NAMESPACE);
+    let account =
+        report.if_permitted("rollout", permission, accounts.get_metadata_opt(name).await)?;
     Ok(account.flatten().is_some())
 }

@@ -1,4 +1,4 @@
-//! The order of an install: the servers with their rights, `integrations.yaml`, the hooks, and only
+//! The order of an install: the servers with their permissions, `integrations.yaml`, the hooks, and only
 //! then the removal of what is no longer wanted, which the old hooks may still be calling.
 
 use std::{pin::pin, time::Duration};

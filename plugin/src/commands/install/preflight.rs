@@ -47,7 +47,7 @@ pub async fn check_registry(hub: &Registry, guarded: &str) -> Result<()> {
     Ok(())
 }
 
-/// Controllers and integrations have rights in the namespaces of the systems that they serve,
+/// Controllers and integrations have permissions in the namespaces of the systems that they serve,
 /// which are not ours to create.
 pub async fn require_namespaces(
     hub: &Registry,

@@ -40,7 +40,7 @@ impl File {
         (written.map(drop)).with_context(|| format!("cannot write {INTEGRATIONS_KEY}"))
     }
 
-    /// Fails if the hub holds another, whose hooks and rights must then not be removed.
+    /// Fails if the hub holds another, whose hooks and permissions must then not be removed.
     pub async fn ensure_stored(&self, client: &Client) -> Result<()> {
         let stored = read(client).await?;
         ensure!(stored.unwrap_or_default() == self.text, CHANGED);

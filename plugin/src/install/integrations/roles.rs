@@ -1,4 +1,4 @@
-//! The rights that an entry needs. A role's rules follow from its name, so a change of the file
+//! The permissions that an entry needs. A role's rules follow from its name, so a change of the file
 //! only adds and removes roles: the new can come before the file does, and the old go after it.
 
 use anyhow::{Context, Result};
@@ -19,7 +19,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Entry;
-use crate::install::rights::{self, Right};
+use crate::install::permissions::{self, Permission};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 /// On each role and binding, so that those of an entry that went can be found.
@@ -78,9 +78,9 @@ pub fn of(entry: Entry<'_>) -> impl Iterator<Item = Role<'_>> {
 }
 
 impl Role<'_> {
-    pub fn rights(&self) -> Vec<Right<'_>> {
+    pub fn permissions(&self) -> Vec<Permission<'_>> {
         let namespace = Some(self.namespace).filter(|_| !self.is_cluster_wide);
-        Right::granted_by(&self.rules, namespace)
+        Permission::granted_by(&self.rules, namespace)
     }
 
     /// The role and its binding.
@@ -118,7 +118,7 @@ pub async fn stored(hub: &Registry) -> Result<Vec<Value>> {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(RBAC, "v1", kind));
         let api = Api::<DynamicObject>::all_with(hub.client.clone(), &resource);
         let listed = match api.list_metadata(&ours).await {
-            // Installing on a hub without integrations does not take this right.
+            // Installing on a hub without integrations does not take this permission.
             Err(error) if has_none && has_code(&error, 403) => continue,
             listed => listed.with_context(|| format!("cannot list {}", resource.plural))?,
         };
@@ -146,11 +146,11 @@ pub async fn wait_until_granted(
     deadline: Deadline,
 ) -> Result<()> {
     for role in all(file) {
-        let (account, needed) = (role.account, role.rights());
+        let (account, needed) = (role.account, role.permissions());
         let is_granted = || async {
-            let denied = optional(rights::denied(client, account, &needed).await)?;
+            let denied = optional(permissions::denied(client, account, &needed).await)?;
             anyhow::Ok(match denied.unwrap_or_default().first() {
-                Some(right) => Wait::Because(format!("{account} may not {right}")),
+                Some(permission) => Wait::Because(format!("{account} may not {permission}")),
                 None => Wait::Done(()),
             })
         };

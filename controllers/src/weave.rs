@@ -21,11 +21,11 @@ use kube::api::ApiResource;
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher::Config;
 
+use self::connectivity::Connectivity;
+use self::reconciler::{ClusterApi, GitopsReconciler};
+pub use self::resource::GitopsCluster;
 use crate::kubeconfig_secret;
 use crate::runtime::{Context, Controller, Readers, call_timeout, positive_duration};
-use connectivity::Connectivity;
-use reconciler::{ClusterApi, GitopsReconciler};
-pub use resource::GitopsCluster;
 
 const DEFAULT_RESYNC: Duration = Duration::from_secs(60);
 /// What Weave's controller calls `--gitops-resync`.

@@ -1,4 +1,4 @@
-//! RBAC rights, and whether our ServiceAccounts have them.
+//! RBAC permissions, and whether our ServiceAccounts have them.
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ use kube::{Api, Client, api::PostParams};
 
 /// One verb on one resource.
 #[derive(Clone, Copy)]
-pub struct Right<'a> {
+pub struct Permission<'a> {
     pub verb: &'a str,
     pub group: &'a str,
     /// The plural, with any subresource after a slash.
@@ -21,7 +21,7 @@ pub struct Right<'a> {
     namespace: Option<&'a str>,
 }
 
-impl<'a> Right<'a> {
+impl<'a> Permission<'a> {
     /// `resource` comes with its group, as in `deployments.apps`.
     pub fn to(verb: &'a str, resource: &'a str) -> Self {
         let (resource, group) = split_group(resource);
@@ -79,7 +79,7 @@ impl<'a> Right<'a> {
     }
 }
 
-impl fmt::Display for Right<'_> {
+impl fmt::Display for Permission<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.verb, self.resource)?;
         if !self.group.is_empty() {
@@ -100,14 +100,14 @@ fn user_of(account: &str) -> String {
     format!("system:serviceaccount:{SYSTEM_NAMESPACE}:{account}")
 }
 
-/// Those of `rights` that the hub denies to one of our ServiceAccounts.
+/// Those of `permissions` that the hub denies to one of our ServiceAccounts.
 pub async fn denied<'a>(
     client: &Client,
     account: &str,
-    rights: &[Right<'a>],
-) -> kube::Result<Vec<Right<'a>>> {
+    rights: &[Permission<'a>],
+) -> kube::Result<Vec<Permission<'a>>> {
     let reviews = Api::<SubjectAccessReview>::all(client.clone());
-    let if_denied = async |&right: &Right<'a>| {
+    let if_denied = async |&right: &Permission<'a>| {
         let review = SubjectAccessReview {
             spec: SubjectAccessReviewSpec {
                 user: Some(user_of(account)),

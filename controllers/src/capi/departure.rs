@@ -20,9 +20,10 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use tokio::time::Instant;
 
 use super::origin::Origin;
-use super::pass::{Next, Outcome, Shared};
+use super::outcome::{CapiContext, Outcome};
 use super::source::Source;
 use crate::hub::{TIMEOUT, reference};
+use crate::runtime::Next;
 
 /// How many times a member is asked while it is given time.
 const PROBES: u32 = 10;
@@ -56,9 +57,9 @@ impl Probed {
 
 impl Departure {
     /// Gives the member's Secret too, if that could be read.
-    pub async fn look(
+    pub async fn reconcile(
         &mut self,
-        shared: &Shared,
+        shared: &CapiContext,
         source: &Source,
         name: &str,
         was_moved: bool,
@@ -71,7 +72,9 @@ impl Departure {
             {
                 member
             }
-            Ok(_) | Err(Error::NoSuchCluster { .. }) => return (None, Outcome::silent(Next::Rest)),
+            Ok(_) | Err(Error::NoSuchCluster { .. }) => {
+                return (None, Outcome::silent(Next::OnChange));
+            }
             Err(error) => return (None, Outcome::failed("NotDetached", &error.into())),
         };
         let about = reference(&member);
@@ -91,7 +94,7 @@ impl Departure {
 
     async fn follow_probe(
         &mut self,
-        shared: &Shared,
+        shared: &CapiContext,
         source: &Source,
         member: Cluster,
     ) -> Result<Outcome> {
@@ -125,7 +128,7 @@ impl Departure {
             }
             (true, true) => {}
         }
-        let _turn = shared.turns.acquire().await?;
+        let _permit = shared.operations.acquire().await?;
         if shared.read(source).await?.is_some() {
             return Ok(Outcome::silent(again));
         }
@@ -139,11 +142,11 @@ impl Departure {
         let note = format!(
             "detached \"{name}\": {cluster} has gone, and the member has been silent for {limit}"
         );
-        Ok(Outcome::normal("Detached", note, Next::Rest))
+        Ok(Outcome::normal("Detached", note, Next::OnChange))
     }
 }
 
-async fn release(shared: &Shared, source: &Source, member: Cluster) -> Outcome {
+async fn release(shared: &CapiContext, source: &Source, member: Cluster) -> Outcome {
     let keys = [JOINED_FROM, JOINED_FROM_UID, JOINED_LABELS];
     let (registry, annotations) = (
         shared.hub.registry(),
@@ -164,7 +167,7 @@ async fn release(shared: &Shared, source: &Source, member: Cluster) -> Outcome {
     let note = format!(
         "Cluster {namespace}/{name} has been moved away; the member stays in the fleet, as if it had joined by hand"
     );
-    Outcome::normal("Released", note, Next::Rest)
+    Outcome::normal("Released", note, Next::OnChange)
 }
 
 /// Whether a failed probe suggests that the member is gone. One that refuses the token, or answers

@@ -7,10 +7,10 @@
 mod departure;
 mod failures;
 mod joining;
-mod keeper;
 mod known;
 mod origin;
-mod pass;
+mod outcome;
+mod reconciler;
 mod source;
 
 use std::collections::HashMap;
@@ -32,14 +32,14 @@ use kube::core::PartialObjectMeta;
 use kube::runtime::watcher::Config;
 use prometheus_client::registry::Registry;
 
+use self::failures::Failures;
+use self::known::Known;
+use self::origin::Origin;
+use self::outcome::CapiContext;
+use self::reconciler::MemberReconciler;
+use self::source::Facts;
 use crate::hub::Hub;
 use crate::runtime::{Context, Controller, Workers, positive_duration};
-use failures::Failures;
-use keeper::Keeper;
-use known::Known;
-use origin::Origin;
-use pass::Shared;
-use source::Facts;
 
 #[derive(Clone, Copy, clap::Args)]
 #[group(skip)]
@@ -83,7 +83,7 @@ impl CapiController {
             let before = std::mem::replace(&mut last, now.auto_join.clone());
             ready((before != last).then(|| last.clone()))
         });
-        let shared = Arc::new(Shared::new(
+        let shared = Arc::new(CapiContext::new(
             self.settings,
             hub,
             resource,
@@ -99,7 +99,7 @@ impl CapiController {
         anyhow::bail!("the policy is no longer followed")
     }
 
-    async fn follow(&self, shared: &Arc<Shared>, entries: Vec<AutoJoin>) -> Result<()> {
+    async fn follow(&self, shared: &Arc<CapiContext>, entries: Vec<AutoJoin>) -> Result<()> {
         let mut clusters = stream::select_all(entries.iter().map(|entry| {
             let namespace = entry.namespace.clone();
             let api = self.context.typed_api(&shared.resource, Some(&namespace));
@@ -125,7 +125,7 @@ impl CapiController {
                     continue;
                 };
                 workers.set(&source.to_string(), known.inputs(&source), |inputs| {
-                    Keeper::new(shared, entry, source.clone()).run(inputs)
+                    MemberReconciler::new(shared, entry, source.clone()).run(inputs)
                 });
             }
         }

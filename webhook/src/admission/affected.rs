@@ -17,13 +17,13 @@ pub fn managed_clusters() -> Query {
 
 /// What stands in the way of taking some clusters away at this moment.
 #[derive(Default)]
-pub struct Collateral {
+pub struct AffectedClusters {
     /// Those that the in-use rule applies to: neither terminating nor forced.
     guarded: Vec<String>,
     first_protected: Option<Refusal>,
 }
 
-impl Collateral {
+impl AffectedClusters {
     /// Nothing does if the clusters' CRD is missing.
     pub async fn of(client: &Client, clusters: Query) -> Result<Self, ApiError> {
         let (mut found, now) = (Self::default(), Timestamp::now());

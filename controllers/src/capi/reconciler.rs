@@ -1,4 +1,4 @@
-//! One source's task: it looks at the Cluster and its member whenever either changes.
+//! The task that reconciles one Cluster and its member whenever either changes.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -14,15 +14,15 @@ use super::failures::Failure;
 use super::joining::Joining;
 use super::known::Inputs;
 use super::origin::Origin;
-use super::pass::{Next, Outcome, Report, Shared};
+use super::outcome::{CapiContext, Outcome, Report};
 use super::source::{Facts, Source};
-use crate::runtime::{Backoff, Key};
+use crate::runtime::{Backoff, Key, Next};
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const ACTION: &str = "AutoJoin";
 
-pub struct Keeper {
-    shared: Arc<Shared>,
+pub struct MemberReconciler {
+    shared: Arc<CapiContext>,
     entry: Arc<AutoJoin>,
     source: Source,
     /// By the member's name, while the Cluster is gone.
@@ -31,8 +31,8 @@ pub struct Keeper {
     failure: Option<Failure>,
 }
 
-impl Keeper {
-    pub fn new(shared: &Arc<Shared>, entry: &Arc<AutoJoin>, source: Source) -> Self {
+impl MemberReconciler {
+    pub fn new(shared: &Arc<CapiContext>, entry: &Arc<AutoJoin>, source: Source) -> Self {
         Self {
             shared: Arc::clone(shared),
             entry: Arc::clone(entry),
@@ -56,7 +56,7 @@ impl Keeper {
             let wait = match next {
                 Next::Retry => retry.next_delay(),
                 Next::After(wait) => wait,
-                Next::Rest => Duration::MAX,
+                Next::OnChange => Duration::MAX,
             };
             if let Ok(Err(_)) = timeout(wait, latest.changed()).await {
                 break;
@@ -76,7 +76,7 @@ impl Keeper {
             members,
             moved,
         } = inputs;
-        let (shared, source, mut next) = (&*self.shared, &self.source, Next::Rest);
+        let (shared, source, mut next) = (&*self.shared, &self.source, Next::OnChange);
         let was_moved = |origin: &Origin| moved.as_ref() == Some(&origin.uid);
         let departed = members
             .iter()
@@ -89,7 +89,7 @@ impl Keeper {
         for (&name, origin) in &departed {
             let departure = self.departures.entry(name.clone()).or_default();
             let (about, outcome) = departure
-                .look(shared, source, name, was_moved(origin))
+                .reconcile(shared, source, name, was_moved(origin))
                 .await;
             next = next.min(report(shared, about.as_ref(), outcome).await);
         }
@@ -133,7 +133,7 @@ impl Keeper {
     }
 }
 
-async fn report(shared: &Shared, about: Option<&ObjectReference>, outcome: Outcome) -> Next {
+async fn report(shared: &CapiContext, about: Option<&ObjectReference>, outcome: Outcome) -> Next {
     let events = &shared.hub.context.events;
     match (about, outcome.event) {
         (

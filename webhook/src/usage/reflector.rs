@@ -33,7 +33,7 @@ struct State {
 
 /// Within a generation, its table only moves forward in time: a list that replaces it began after
 /// the last event.
-pub struct Mirror {
+pub struct Reflector {
     source: Source,
     state: Mutex<State>,
     /// Where its last list found the source.
@@ -42,7 +42,7 @@ pub struct Mirror {
     dropped: Notify,
 }
 
-impl Mirror {
+impl Reflector {
     pub fn new(source: Source) -> Self {
         Self {
             source,

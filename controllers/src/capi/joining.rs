@@ -13,12 +13,13 @@ use fleet_tools::capi;
 use fleet_tools::integrations::{AutoJoin, carried_labels};
 
 use super::origin::Origin;
-use super::pass::{Next, Outcome, Shared};
+use super::outcome::{CapiContext, Outcome};
 use super::source::{Facts, Source};
 use crate::hub::TIMEOUT;
+use crate::runtime::Next;
 
 pub struct Joining<'a> {
-    shared: &'a Shared,
+    shared: &'a CapiContext,
     entry: &'a AutoJoin,
     source: &'a Source,
     cluster: &'a Facts,
@@ -28,7 +29,7 @@ pub struct Joining<'a> {
 
 impl<'a> Joining<'a> {
     pub fn new(
-        shared: &'a Shared,
+        shared: &'a CapiContext,
         entry: &'a AutoJoin,
         source: &'a Source,
         cluster: &'a Facts,
@@ -57,11 +58,11 @@ impl<'a> Joining<'a> {
             return Outcome::failed("JoinFailed", &error);
         };
         let (reason, advice, next) = match cause {
-            Error::IsTheHub => ("IsTheHub", "nothing need be done", Next::Rest),
+            Error::IsTheHub => ("IsTheHub", "nothing need be done", Next::OnChange),
             Error::Name(_) => (
                 "IllegalName",
                 "correct the `name` of the autoJoin entry",
-                Next::Rest,
+                Next::OnChange,
             ),
             Error::Rule(refusal) if refusal.rule == Rule::ReservedName => {
                 ("ReservedName", RENAME, Next::Retry)
@@ -86,7 +87,7 @@ impl<'a> Joining<'a> {
     async fn try_join(&self, name: &str, has_failed: bool) -> Result<Outcome> {
         let name: ClusterName = name.parse().map_err(Error::Name)?;
         let (connection, _) = self.sign_in().await?;
-        let _turn = self.shared.turns.acquire().await?;
+        let _permit = self.shared.operations.acquire().await?;
         if self.shared.read(self.source).await?.as_ref() != Some(self.cluster) {
             return Ok(Outcome::silent(Next::Retry));
         }
@@ -123,7 +124,7 @@ impl<'a> Joining<'a> {
     /// Brings the member `name` in step, unless what the watch has `seen` of it already is.
     pub async fn follow(&self, name: &str, seen: &Origin) -> Outcome {
         if seen.changes(&self.wanted, &self.cluster.labels).is_none() {
-            return Outcome::silent(Next::Rest);
+            return Outcome::silent(Next::OnChange);
         }
         let outcome = self.try_follow(name).await;
         outcome.unwrap_or_else(|error| {
@@ -137,12 +138,12 @@ impl<'a> Joining<'a> {
     async fn try_follow(&self, name: &str) -> Result<Outcome> {
         let registry = self.shared.hub.registry();
         let member = match registry.deadline().run(registry.cluster(name)).await {
-            Err(Error::NoSuchCluster { .. }) => return Ok(Outcome::silent(Next::Rest)),
+            Err(Error::NoSuchCluster { .. }) => return Ok(Outcome::silent(Next::OnChange)),
             other => other?,
         };
         let origin = Origin::of(member.metadata()).filter(|origin| origin.source == *self.source);
         let Some(origin) = origin else {
-            return Ok(Outcome::silent(Next::Rest));
+            return Ok(Outcome::silent(Next::OnChange));
         };
         // A Cluster that was moved back or restored has a new UID too, so the member decides.
         if origin.uid != self.cluster.uid {
@@ -162,11 +163,11 @@ impl<'a> Joining<'a> {
             }
         }
         let Some((labels, annotations)) = origin.changes(&self.wanted, &self.cluster.labels) else {
-            return Ok(Outcome::silent(Next::Rest));
+            return Ok(Outcome::silent(Next::OnChange));
         };
         edit::edit(&registry, member, &labels, &annotations, DryRun::None).await?;
         let note = format!("\"{name}\" is in step with this Cluster");
-        Ok(Outcome::normal("InStep", note, Next::Rest))
+        Ok(Outcome::normal("InStep", note, Next::OnChange))
     }
 
     /// With Cluster API's own kubeconfig, which is read anew each time and never stored.

@@ -8,7 +8,6 @@ use fleet_core::name::is_dns_subdomain;
 use fleet_tools::capi;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ApiResource;
-use kube::runtime::controller::Action;
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
@@ -16,7 +15,8 @@ use super::connectivity::Connectivity;
 use super::resource::{self, FINALIZER, NO_FINALIZER, Reference, StoredCluster};
 use super::status::{self, Lookup};
 use crate::runtime::{
-    Condition, Conditions, Context, Key, Readers, Reconciler, Saved, describe, finalizer, jittered,
+    Condition, Conditions, Context, Key, Next, Readers, Reconciler, Saved, describe, finalizer,
+    jittered,
 };
 
 const WHILE_SECRET_IS_MISSING: Duration = Duration::from_secs(30);
@@ -47,7 +47,7 @@ struct Findings {
 }
 
 impl Reconciler<StoredCluster> for GitopsReconciler<'_> {
-    async fn reconcile(&self, object: &StoredCluster) -> anyhow::Result<Action> {
+    async fn reconcile(&self, object: &StoredCluster) -> anyhow::Result<Next> {
         let reference = Reference::of(object);
         self.record_reads(object, reference.as_ref());
         match (reference, &self.cluster_api) {
@@ -76,26 +76,26 @@ impl GitopsReconciler<'_> {
         &self,
         object: &StoredCluster,
         ready: Condition,
-    ) -> anyhow::Result<Action> {
+    ) -> anyhow::Result<Next> {
         let keep = finalizer::is_on(object, FINALIZER) && !is_deleting(object) && !opts_out(object);
         if let Some(object) = self.set_finalizer(object, keep).await? {
             self.update_status(&object, ready, None, None).await?;
         }
-        Ok(Action::await_change())
+        Ok(Next::OnChange)
     }
 
     async fn reconcile_reference(
         &self,
         object: &StoredCluster,
         reference: &Reference,
-    ) -> anyhow::Result<Action> {
+    ) -> anyhow::Result<Next> {
         let found = self.look_up(object, reference).await;
         let is_missing = matches!(found.referent, Lookup::Missing(_));
         let deleting = is_deleting(object);
         let keep_finalizer = !opts_out(object)
             && (!deleting || (finalizer::is_on(object, FINALIZER) && !is_missing));
         let Some(object) = self.set_finalizer(object, keep_finalizer).await? else {
-            return Ok(Action::await_change());
+            return Ok(Next::OnChange);
         };
 
         let ready = match found.referent {
@@ -112,10 +112,8 @@ impl GitopsReconciler<'_> {
 
         match (found.referent, found.kubeconfig) {
             (Lookup::Failed(why), _) | (_, Lookup::Failed(why)) => bail!(why),
-            (_, Lookup::Missing(_)) => {
-                Ok(Action::requeue(self.resync.min(WHILE_SECRET_IS_MISSING)))
-            }
-            (_, Lookup::Found(_)) => Ok(Action::requeue(jittered(self.resync, 0.1))),
+            (_, Lookup::Missing(_)) => Ok(Next::After(self.resync.min(WHILE_SECRET_IS_MISSING))),
+            (_, Lookup::Found(_)) => Ok(Next::After(jittered(self.resync, 0.1))),
         }
     }
 

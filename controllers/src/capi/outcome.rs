@@ -1,7 +1,6 @@
-//! What each look at a Cluster or a member works with, and how it ends.
+//! What reconciling a Cluster or its member works with, and how that ends.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
 use fleet_client::{found, within};
@@ -12,23 +11,23 @@ use super::Settings;
 use super::failures::Failures;
 use super::source::{Facts, Source};
 use crate::hub::{Hub, TIMEOUT};
-use crate::runtime::describe;
+use crate::runtime::{Next, describe};
 
 /// A join or a detach holds a list of the whole registry.
 const OPERATIONS_AT_ONCE: usize = 2;
 
-pub struct Shared {
+pub struct CapiContext {
     pub settings: Settings,
     pub hub: Arc<Hub>,
     /// Clusters, in the version that is served.
     pub resource: ApiResource,
     /// Limits how many joins and detaches run at once. A permit is taken only after any probe of
     /// the member, so that a hung member holds none.
-    pub turns: Semaphore,
+    pub operations: Semaphore,
     pub failures: Failures,
 }
 
-impl Shared {
+impl CapiContext {
     pub fn new(
         settings: Settings,
         hub: Arc<Hub>,
@@ -39,7 +38,7 @@ impl Shared {
             settings,
             hub,
             resource,
-            turns: Semaphore::new(OPERATIONS_AT_ONCE),
+            operations: Semaphore::new(OPERATIONS_AT_ONCE),
             failures,
         }
     }
@@ -53,7 +52,7 @@ impl Shared {
     }
 }
 
-/// What there is to say after a look, and when to look again.
+/// What there is to report after reconciling, and when to reconcile again.
 pub struct Outcome {
     pub event: Option<Report>,
     pub next: Next,
@@ -64,15 +63,6 @@ pub struct Report {
     pub is_warning: bool,
     pub reason: &'static str,
     pub note: String,
-}
-
-/// A change of the Cluster or of its member ends any wait.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Next {
-    /// With a back-off that grows with each retry in a row.
-    Retry,
-    After(Duration),
-    Rest,
 }
 
 impl Outcome {

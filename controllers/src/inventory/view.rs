@@ -3,8 +3,9 @@
 //! It may lag, which is harmless for a row that the next event rewrites. It never decides a
 //! deletion: it gives a [`StaleReason`], which the reaper verifies with the hub.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
+use fleet_client::watch::{Event, Store};
 use fleet_core::keys::DEFAULT_NAMESPACE;
 use fleet_tools::{Engine, Member};
 use k8s_openapi::api::core::v1::Secret;
@@ -12,19 +13,8 @@ use kube::api::ApiResource;
 
 use super::row::{self, Cluster, Info, Row};
 
-/// The objects of one kind, by the name of their cluster.
-#[derive(Default)]
-pub enum Source<T> {
-    /// No list has succeeded yet, so a missing object may still exist.
-    #[default]
-    Unknown,
-    /// Their CRD is missing.
-    Unserved,
-    Listed(HashMap<String, T>),
-}
-
 pub enum Update<T> {
-    All(Source<T>),
+    All(Store<T>),
     One(String, Option<T>),
 }
 
@@ -45,12 +35,12 @@ impl ClusterSecret {
 }
 
 #[derive(Default)]
-pub struct Fleet {
-    clusters: Source<Cluster>,
+pub struct HubView {
+    clusters: Store<Cluster>,
     /// `None` is one that cannot be decoded.
-    infos: Source<Option<Info>>,
-    addons: Source<()>,
-    secrets: Source<ClusterSecret>,
+    infos: Store<Option<Info>>,
+    addons: Store<()>,
+    secrets: Store<ClusterSecret>,
     /// Clusters whose search add-on was seen to go, which their label may not show yet.
     lost_addon: HashSet<String>,
     pub addon_resource: Option<ApiResource>,
@@ -69,68 +59,44 @@ pub enum StaleReason {
     },
 }
 
-impl<T: PartialEq> Source<T> {
-    fn get(&self, name: &str) -> Option<&T> {
-        match self {
-            Self::Listed(objects) => objects.get(name),
-            Self::Unknown | Self::Unserved => None,
-        }
-    }
-
-    fn names(&self) -> impl Iterator<Item = &String> {
-        let objects = match self {
-            Self::Listed(objects) => Some(objects),
-            Self::Unknown | Self::Unserved => None,
-        };
-        objects.into_iter().flat_map(HashMap::keys)
-    }
-
-    fn is_known(&self) -> bool {
-        !matches!(self, Self::Unknown)
-    }
-
-    fn is_listed(&self) -> bool {
-        matches!(self, Self::Listed(_))
-    }
-
-    fn lacks(&self, name: &str) -> bool {
-        self.is_known() && self.get(name).is_none()
-    }
-
+impl<T: PartialEq> Update<T> {
     /// Returns whether anything may have changed.
-    fn apply(&mut self, update: Update<T>) -> bool {
-        match (update, self) {
-            (Update::All(source), this) => {
-                *this = source;
-                this.is_known()
+    fn apply_to(self, store: &mut Store<T>) -> bool {
+        match self {
+            Self::All(new) => {
+                *store = new;
+                store.is_known()
             }
-            (Update::One(name, None), Self::Listed(objects)) => objects.remove(&name).is_some(),
-            (Update::One(name, Some(object)), Self::Listed(objects)) => {
-                let differs = objects.get(&name) != Some(&object);
-                objects.insert(name, object);
+            Self::One(name, None) => store.remove(&name).is_some(),
+            Self::One(name, Some(object)) => {
+                let differs = store.get(&name) != Some(&object);
+                store.apply(Event::Apply((name, object)));
                 differs
             }
-            (Update::One(..), _) => false,
         }
     }
 }
 
-impl Fleet {
+fn lacks<T>(store: &Store<T>, name: &str) -> bool {
+    store.is_known() && store.get(name).is_none()
+}
+
+impl HubView {
     pub fn update_clusters(&mut self, update: Update<Cluster>) -> bool {
         match &update {
             Update::One(_, Some(_)) => {}
             Update::One(name, None) => drop(self.lost_addon.remove(name)),
             Update::All(clusters) => self.lost_addon.retain(|name| clusters.get(name).is_some()),
         }
-        self.clusters.apply(update)
+        update.apply_to(&mut self.clusters)
     }
 
     pub fn update_infos(&mut self, update: Update<Option<Info>>) -> bool {
-        self.infos.apply(update)
+        update.apply_to(&mut self.infos)
     }
 
     pub fn update_secrets(&mut self, update: Update<ClusterSecret>) -> bool {
-        self.secrets.apply(update)
+        update.apply_to(&mut self.secrets)
     }
 
     pub fn update_addons(&mut self, update: Update<()>) -> bool {
@@ -138,15 +104,15 @@ impl Fleet {
             Update::One(name, _) => vec![name.clone()],
             Update::All(_) => self
                 .addons
-                .names()
+                .keys()
                 .cloned()
                 .chain(self.lost_addon.drain())
                 .collect(),
         };
-        let changed = self.addons.apply(update);
+        let changed = update.apply_to(&mut self.addons);
         for name in touched {
             if self.addons.is_listed()
-                && self.addons.lacks(&name)
+                && lacks(&self.addons, &name)
                 && self.clusters.get(&name).is_some()
             {
                 self.lost_addon.insert(name);
@@ -166,8 +132,8 @@ impl Fleet {
 
     pub fn names(&self) -> Vec<String> {
         self.clusters
-            .names()
-            .chain(self.secrets.names())
+            .keys()
+            .chain(self.secrets.keys())
             .cloned()
             .collect()
     }
@@ -209,7 +175,7 @@ impl Fleet {
     /// A ManagedCluster counts here even if a Secret hides it.
     pub fn stale_reason(&self, name: &str) -> Option<StaleReason> {
         let Some(cluster) = self.clusters.get(name) else {
-            return (self.clusters.is_known() && self.secrets.lacks(name)).then(|| {
+            return (self.clusters.is_known() && lacks(&self.secrets, name)).then(|| {
                 StaleReason::Gone {
                     registry: self.registry.clone(),
                     hub_has_ocm: self.clusters.is_listed(),
@@ -218,7 +184,7 @@ impl Fleet {
         };
         let deletion_observed = self.lost_addon.contains(name);
         let lacks_search_addon = self.addons.is_listed()
-            && self.addons.lacks(name)
+            && lacks(&self.addons, name)
             && (deletion_observed || !row::claims_search(cluster.labels()))
             && !row::is_hub(cluster.labels());
         let addons = self
@@ -241,21 +207,18 @@ mod tests {
     use super::*;
 
     fn listed<T>(object: Option<T>) -> Update<T> {
-        Update::All(Source::Listed(
-            object
-                .map(|object| ("east".to_owned(), object))
-                .into_iter()
-                .collect(),
+        Update::All(Store::listed(
+            object.map(|object| ("east".to_owned(), object)),
         ))
     }
 
-    fn labelled_fleet() -> Fleet {
+    fn labelled_fleet() -> HubView {
         let labels =
             json!({"feature.open-cluster-management.io/addon-search-collector": "unhealthy"});
         let object = serde_json::from_value(json!({"metadata": {"labels": labels}})).unwrap();
-        let mut fleet = Fleet {
+        let mut fleet = HubView {
             addon_resource: Some(fleet_core::foreign::named("g", "v", "K", "ks")),
-            ..Fleet::default()
+            ..HubView::default()
         };
         fleet.update_clusters(listed(Some(Cluster::read(object))));
         fleet
@@ -276,7 +239,7 @@ mod tests {
         let stored = fleet.row("east", None).unwrap();
         assert!(row::is_joined_by_secret(&stored) && row::has_managed_cluster(&stored));
 
-        fleet.update_clusters(Update::All(Source::Unknown));
+        fleet.update_clusters(Update::All(Store::default()));
         assert_eq!(fleet.row("east", Some(&stored)).as_ref(), Some(&stored));
         assert_eq!(labelled_fleet().row("east", Some(&stored)), None);
     }
@@ -288,18 +251,18 @@ mod tests {
         let stored = fleet.row("east", None).unwrap();
         assert!(!row::is_joined_by_secret(&stored));
 
-        fleet.update_clusters(Update::All(Source::Unknown));
+        fleet.update_clusters(Update::All(Store::default()));
         assert_eq!(fleet.row("east", Some(&stored)), None);
     }
 
     #[test]
     fn no_cluster_is_thought_gone_until_both_kinds_are_known() {
-        let mut fleet = Fleet::default();
+        let mut fleet = HubView::default();
         fleet.update_secrets(listed(None));
         assert_eq!(fleet.stale_reason("east"), None);
         fleet.update_clusters(listed(None));
         assert!(fleet.stale_reason("east").is_some());
-        fleet.update_secrets(Update::All(Source::Unknown));
+        fleet.update_secrets(Update::All(Store::default()));
         assert_eq!(fleet.stale_reason("east"), None);
     }
 
@@ -320,7 +283,7 @@ mod tests {
         let mut fleet = labelled_fleet();
         fleet.update_addons(listed(Some(())));
         fleet.update_addons(Update::One("east".into(), None));
-        fleet.update_addons(Update::All(Source::Unserved));
+        fleet.update_addons(Update::All(Store::empty(false)));
         fleet.update_addons(listed(None));
         assert_eq!(fleet.stale_reason("east"), None);
     }
