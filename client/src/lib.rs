@@ -45,6 +45,7 @@ use fleet_core::{
     kubeconfig::{Kubeconfig, Overrides, Stored},
     login::{Access, Authorization},
 };
+use kube::api::{DeleteParams, Preconditions};
 
 /// An [`untrusted`] client for a member's stored connection. It runs nothing, and reads no file but
 /// the system's roots.
@@ -135,4 +136,12 @@ pub fn found<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
         Err(error) if has_code(&error, 404) => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// For a delete that fails if the object has changed since it was read.
+pub fn unchanged(object: &kube::core::ObjectMeta) -> DeleteParams {
+    DeleteParams::background().preconditions(Preconditions {
+        uid: object.uid.clone(),
+        resource_version: object.resource_version.clone(),
+    })
 }

@@ -29,7 +29,6 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use kube::api::ApiResource;
 use kube::core::PartialObjectMeta;
-use kube::runtime::watcher::Config;
 use prometheus_client::registry::Registry;
 
 use self::failures::Failures;
@@ -105,7 +104,7 @@ impl CapiController {
             let api = self.context.typed_api(&shared.resource, Some(&namespace));
             let read =
                 |cluster: crate::runtime::CapiCluster| (cluster.name_any(), Facts::of(&cluster));
-            let events = self.context.objects(api, Config::default(), read);
+            let events = self.context.objects(api, None, read);
             events.map(move |event| (namespace.clone(), event))
         }));
         let read = |secret: PartialObjectMeta<Secret>| Origin::of(&secret.metadata);

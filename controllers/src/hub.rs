@@ -10,7 +10,7 @@ use fleet_tools::Cluster;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
 
-use crate::runtime::{Context, Key};
+use crate::runtime::Context;
 
 /// The hub's name in any Pod. It is never dialled: the registry knows the hub by its id, and only
 /// compares this with members' addresses.
@@ -68,14 +68,6 @@ pub fn reference(cluster: &Cluster) -> ObjectReference {
     match cluster {
         Cluster::Secret(secret) => secret.object_ref(&()),
         Cluster::Managed { cluster, .. } => cluster.object_ref(&()),
-    }
-}
-
-/// The key under which those Events are remembered.
-pub fn key_of(cluster: &Cluster) -> Key {
-    Key {
-        namespace: reference(cluster).namespace,
-        name: cluster.name().to_owned(),
     }
 }
 

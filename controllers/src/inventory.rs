@@ -30,14 +30,14 @@ mod writer;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use fleet_client::{probe::cluster_id, watch::RETRY, within};
+use fleet_client::{explain, probe::cluster_id, watch::RETRY, within};
 use futures::future::BoxFuture;
 use prometheus_client::registry::Registry;
 use tokio::sync::Notify;
 
 use crate::{
     hub::TIMEOUT,
-    runtime::{Backoff, Context, Controller, describe},
+    runtime::{Backoff, Context, Controller},
 };
 use backlog::Backlog;
 use database::Database;
@@ -80,8 +80,8 @@ impl Inventory {
                 Ok(Ok(None)) => {
                     "it may not get the namespace kube-system; run `kubectl fleet install`".into()
                 }
-                Ok(Err(error)) => describe(&error),
-                Err(error) => describe(&error),
+                Ok(Err(error)) => explain(&error),
+                Err(error) => explain(&error),
             };
             tracing::warn!(error, "cannot read the hub's id; will retry");
             tokio::time::sleep(retry.next_delay()).await;

@@ -9,7 +9,6 @@ use fleet_core::{Connection, kubeconfig};
 use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::Secret;
 use kube::core::PartialObjectMeta;
-use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 
 use crate::runtime::{Change, Context};
@@ -20,7 +19,7 @@ const KEYS: [&str; 2] = ["value", "value.yaml"];
 /// The names of the hub's Secrets, as they change.
 pub fn changes(context: &Context) -> BoxStream<'static, Change> {
     let secrets = Api::<PartialObjectMeta<Secret>>::all(context.client.clone());
-    context.changes(secrets, Config::default())
+    context.changes(secrets, None)
 }
 
 /// A client for the current context of the kubeconfig in `secret`.

@@ -1,16 +1,14 @@
 //! The `publish` controller: a copy of each chosen cluster, for each entry of `integrations.yaml`.
 //!
-//! One [`Fleet`] follows the registry. Each entry runs as a task of its own, which subscribes to
+//! One [`PublishContext`] follows the registry. Each entry runs as a task of its own, which subscribes to
 //! the fleet, watches its namespace and works through a queue of cluster names. What a copy
 //! should hold is decided in [`fleet_tools::copies`].
 
 mod fleet;
 mod forced;
 mod hook;
-mod kubeconfigs;
 mod metrics;
 mod profiles;
-mod recording;
 mod report;
 mod secrets;
 mod write;
@@ -26,10 +24,11 @@ use prometheus_client::registry::Registry;
 use tokio::task::{AbortHandle, JoinSet};
 use tracing::Instrument;
 
-use self::fleet::Fleet;
+use self::fleet::PublishContext;
 use self::metrics::Metrics;
 use self::report::Reporter;
-use crate::runtime::{Backoff, Context, Controller, Next, Queue};
+use crate::hub::Hub;
+use crate::runtime::{Backoff, Context, Controller, Queue};
 
 pub struct PublishController {
     context: Context,
@@ -49,8 +48,8 @@ impl PublishController {
     }
 
     /// Keeps a task running for each entry. One that ends leaves its copies as they are.
-    async fn follow_entries(&self, fleet: &Arc<Fleet>) -> anyhow::Result<()> {
-        let mut updates = fleet.policy.integration_updates();
+    async fn follow_entries(&self, fleet: &Arc<PublishContext>) -> anyhow::Result<()> {
+        let mut updates = fleet.hub.policy.integration_updates();
         let mut tasks = JoinSet::new();
         let mut running = Vec::<(Publish, AbortHandle)>::new();
         while let Some(integrations) = tokio::select! {
@@ -81,18 +80,22 @@ impl PublishController {
 
 impl Controller for PublishController {
     fn run(&self) -> BoxFuture<'_, anyhow::Result<()>> {
-        Box::pin(async {
-            let fleet = Arc::new(Fleet::new(self.context.clone(), self.has_health));
+        Box::pin(Hub::run(&self.context, move |hub| async move {
+            let fleet = Arc::new(PublishContext::new(hub, self.has_health));
             tokio::select! {
                 () = fleet.follow() => bail!("the watch on the registry ended"),
                 outcome = self.follow_entries(&fleet) => outcome,
             }
-        })
+        }))
     }
 }
 
 /// Keeps one entry's copies, without end.
-async fn publish(fleet: Arc<Fleet>, entry: Publish, reporter: Reporter) -> anyhow::Result<()> {
+async fn publish(
+    fleet: Arc<PublishContext>,
+    entry: Publish,
+    reporter: Reporter,
+) -> anyhow::Result<()> {
     match entry.kind.format() {
         Some(format) => secrets::run(fleet, format, entry, reporter).await,
         None => profiles::run(fleet, entry, reporter).await,
@@ -106,8 +109,4 @@ fn new_queue() -> Queue {
         64,
         Backoff::new(Duration::from_millis(100), Duration::from_secs(60)),
     )
-}
-
-fn retry_unless(is_done: bool) -> Next {
-    if is_done { Next::OnChange } else { Next::Retry }
 }

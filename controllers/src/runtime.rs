@@ -4,18 +4,18 @@
 //! |---|---|
 //! | Work only while a CRD is served, or follow an optional one | [`Context::while_served`], [`Context::with_optional`], [`Context::served`] |
 //! | A typed object in the version that is served | `CustomObject`, [`Context::typed_api`] |
-//! | A watch that backs off | [`Context::watch`] for objects, [`Context::changes`] for their names |
+//! | A watch that backs off | `Context::objects` for objects, [`Context::changes`] for their names |
 //! | Reconcile each object, retried with backoff | [`Context::reconcile`] and [`Reconciler`] |
 //! | Reconcile an object when something that it reads changes | [`Readers`] |
 //! | Status, finalizers and events, written only on change | [`Conditions`], [`finalizer`], [`Events`] |
 //! | A task with timers of its own for each object | `Workers` |
-//! | A loop of one's own | [`Backoff`], [`Context::record_reconcile`], [`describe`] |
+//! | A loop of one's own | [`Backoff`], [`Context::record_reconcile`], [`Queue`] |
 //!
 //! ```text
 //! fn run(&self) -> BoxFuture<'_, anyhow::Result<()>> {
 //!     Box::pin(self.context.while_served(&WIDGETS, move |widgets| async move {
 //!         let reconciler = WidgetReconciler::new(&self.context, &widgets);
-//!         let secrets = self.context.changes(Api::<PartialObjectMeta<Secret>>::all(..), Config::default());
+//!         let secrets = self.context.changes(Api::<PartialObjectMeta<Secret>>::all(..), None);
 //!         self.context.reconcile(&widgets, reconciler.secret_readers.wake(secrets), &reconciler).await
 //!     }))
 //! }
@@ -33,7 +33,6 @@ pub mod finalizer;
 mod key;
 pub(crate) mod leader;
 mod metrics;
-mod mutex;
 mod object;
 mod queue;
 mod readers;
@@ -48,13 +47,14 @@ pub(crate) use conditions::ConditionsStatus;
 pub use conditions::{Condition, Conditions, HasConditions, Saved};
 pub use context::Context;
 pub use durations::{call_timeout, positive_duration};
-pub use errors::{describe, is_conflict, is_forbidden, is_not_found};
+pub use errors::{is_conflict, is_forbidden, is_not_found};
 pub use events::Events;
 pub use field_manager::{FIELD_MANAGER, post_params};
 pub use fleet_client::backoff::{Backoff, jittered};
+pub use fleet_core::lock;
 pub use key::Key;
+pub use metrics::AddMetric;
 pub(crate) use metrics::Metrics;
-pub use mutex::lock;
 pub use object::{CapiCluster, CustomObject};
 pub use queue::{Cause, Next, Queue};
 pub use readers::Readers;

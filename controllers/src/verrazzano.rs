@@ -28,7 +28,6 @@ use futures::stream::{self, StreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use kube::api::ApiResource;
-use kube::runtime::watcher::Config;
 
 use crate::kubeconfig_secret;
 use crate::runtime::{Change, Context, Controller};
@@ -76,17 +75,13 @@ impl VerrazzanoController {
         let mut wakes = Vec::new();
         if let Some(vmcs) = vmcs {
             let config_maps = Api::<ConfigMap>::namespaced(context.client.clone(), NAMESPACE);
-            let address =
-                Config::default().fields(&format!("metadata.name={}", admin_address::CONFIG_MAP));
             wakes.extend([
                 reconciler
                     .secret_readers
                     .wake(kubeconfig_secret::changes(context)),
-                reconciler
-                    .vmc_readers
-                    .wake(context.changes(vmcs, Config::default())),
+                reconciler.vmc_readers.wake(context.changes(vmcs, None)),
                 context
-                    .changes(config_maps, address)
+                    .changes(config_maps, Some(admin_address::CONFIG_MAP))
                     .map(|_| Change::All)
                     .boxed(),
             ]);

@@ -19,7 +19,6 @@ use futures::stream::{self, StreamExt};
 use kube::Api;
 use kube::api::ApiResource;
 use kube::core::PartialObjectMeta;
-use kube::runtime::watcher::Config;
 
 use self::connectivity::Connectivity;
 use self::reconciler::{ClusterApi, GitopsReconciler};
@@ -124,7 +123,7 @@ impl GitopsController {
             wakes.push(
                 reconciler
                     .cluster_readers
-                    .wake(context.changes(clusters, Config::default())),
+                    .wake(context.changes(clusters, None)),
             );
         }
         context

@@ -41,3 +41,8 @@ fn seeded() -> proptest::test_runner::Config {
         ..Default::default()
     }
 }
+
+/// Locks without regard to poisoning, so that one task's panic does not fail all later ones.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    (mutex.lock()).unwrap_or_else(std::sync::PoisonError::into_inner)
+}

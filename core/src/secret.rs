@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 
-pub use self::store::{data_for, store};
+pub use self::store::{data_for, kubeconfig_for, store};
 use crate::{
     connection::{BadCa, BadServerName, Connection, Server, Trust, parse_server_name},
     credential::{BadCredential, Credential, CredentialType, KeyPair, Token},

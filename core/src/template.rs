@@ -12,7 +12,7 @@
 //! An undefined value is an error, even in an `{% if %}`. Output cannot be captured and reused
 //! (`{% set %}…{% endset %}`, `{% filter %}`), since it holds slots rather than values.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, value::Serde};
 use serde::{Serialize, de::DeserializeOwned};
@@ -83,7 +83,7 @@ impl Template {
             if holds_undefined(value) {
                 return Err(ErrorKind::UndefinedError.into());
             }
-            let mut slots = written.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut slots = crate::lock(&written);
             write!(out, "{SLOT}{}{SLOT}", slots.len())?;
             slots.push(serde_json::to_value(value).map_err(|_| ErrorKind::BadSerialization)?);
             Ok(())
@@ -94,7 +94,7 @@ impl Template {
                 kind: error.kind(),
                 line: error.line().unwrap_or(1),
             })?;
-        let mut slots = slots.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slots = crate::lock(&slots);
         // The engine drops the last newline, which a closing block scalar keeps.
         Ok((text + "\n", std::mem::take(&mut slots)))
     }

@@ -96,13 +96,8 @@ impl Selection {
         };
         let targets = filter.targets(hub).await?;
         if let Some(selector) = &self.selector {
-            confirm(
-                hub,
-                &format!("{} matches", selector.0),
-                &targets,
-                verb,
-                dry_run,
-            )?;
+            let heading = format!("{} matches", selector.0);
+            confirm(hub, &heading, &targets, verb, dry_run)?;
         }
         Ok(targets)
     }

@@ -24,16 +24,7 @@ pub enum Edited {
     Unchanged,
 }
 
-pub async fn label(
-    registry: &Registry,
-    cluster: Cluster,
-    labels: &Changes,
-    dry_run: DryRun,
-) -> Result<Edited> {
-    edit(registry, cluster, labels, &Changes::new(), dry_run).await
-}
-
-/// As [`label`], and lifts the selector rule for the ApplicationSets that `leave` names.
+/// Changes labels, and lifts the selector rule for the ApplicationSets that `leave` names.
 pub async fn label_and_leave(
     registry: &Registry,
     cluster: Cluster,

@@ -83,12 +83,7 @@ async fn attempt(
     for warning in rules::secret_write(Some(before), (&moved).into(), policy, Timestamp::now())? {
         registry.report(before.name, Notice::Rule(warning));
     }
-    if endpoint.is_loopback()
-        && connection.server.proxy.is_none()
-        && !registry.server.endpoint.is_loopback()
-    {
-        registry.report(before.name, Notice::LoopbackAddress);
-    }
+    registry.report_loopback(before.name, &connection.server);
     pending_rename::stop_or_refuse(registry, stored, dry_run).await?;
     let written = registry.replace(&moved, dry_run).await;
     written.map_err(|error| error.of_storing("the address"))?;

@@ -55,33 +55,3 @@ pub use self::{
     reservation::{Purpose, Reservation},
     settings::Settings,
 };
-
-#[cfg(test)]
-mod tests {
-    use fleet_tools::Cluster;
-
-    use super::*;
-
-    /// Controllers spawn these. The check is that this compiles.
-    #[expect(dead_code)]
-    fn operations_are_send(
-        registry: &Registry,
-        joiner: &join::Joiner<'_>,
-        candidate: join::Candidate,
-        cluster: Cluster,
-        departed: &[detach::Departed],
-    ) {
-        fn send(_: impl Send) {}
-        send(Settings::discover(&registry.client));
-        send(joiner.join(candidate));
-        send(rotate::rotate(registry, &cluster, None, DryRun::None));
-        send(rename::rename(registry, "a", "b", DryRun::None));
-        send(edit::alias(registry, cluster.clone(), None, DryRun::None));
-        send(detach::detach(
-            registry,
-            cluster,
-            detach::DetachOptions::default(),
-        ));
-        send(detach::release(registry, departed, None));
-    }
-}

@@ -5,20 +5,16 @@ use std::{sync::Arc, time::Duration};
 use fleet_client::{found, has_code, probe};
 use fleet_core::{ClusterName, Server, keys, secret::SecretView};
 use fleet_tools::{
-    Cluster, Engine, Member, Tool,
+    Cluster, Member, Tool,
     argocd::ApplicationSet,
     ocm::ManagedCluster,
     rules::all_users,
     usage::{Source, Usage, UsageUnknown, Use},
 };
-use k8s_openapi::{
-    api::{authorization::v1::ResourceAttributes, core::v1::Secret},
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
-};
+use k8s_openapi::api::{authorization::v1::ResourceAttributes, core::v1::Secret};
 use kube::{
     Api, Client, ResourceExt,
-    api::{ListParams, Patch, Preconditions},
-    core::PartialObjectMeta,
+    api::{ApiResource, DynamicObject, ListParams, Patch, Preconditions},
 };
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
@@ -112,6 +108,14 @@ impl Registry {
         self.options.progress.report(cluster, notice);
     }
 
+    /// Says so if the hub, which is elsewhere, is to reach a member at a loopback address.
+    pub(crate) fn report_loopback(&self, cluster: &str, server: &Server) {
+        let stays_here = server.endpoint.is_loopback() && server.proxy.is_none();
+        if stays_here && !self.server.endpoint.is_loopback() {
+            self.report(cluster, Notice::LoopbackAddress);
+        }
+    }
+
     pub fn gateway(&self) -> Result<&Gateway> {
         self.settings.gateway.as_ref().ok_or(Error::NoGateway)
     }
@@ -181,6 +185,18 @@ impl Registry {
         Api::all(self.client.clone())
     }
 
+    /// The API of the object that has the cluster's metadata.
+    fn api_of(&self, cluster: &Cluster) -> Api<DynamicObject> {
+        match cluster.secret() {
+            Some(_) => Api::namespaced_with(
+                self.client.clone(),
+                self.namespace(),
+                &ApiResource::erase::<Secret>(&()),
+            ),
+            None => Api::all_with(self.client.clone(), &fleet_tools::ocm::managed_cluster()),
+        }
+    }
+
     /// The Secret of that name, whether or not it is a cluster.
     pub(crate) async fn secret(&self, name: &ClusterName) -> Result<Option<Secret>> {
         found(self.secrets().get(name.as_str()).await).context("cannot read the registry")
@@ -202,11 +218,7 @@ impl Registry {
         let name = name.parse()?;
         let secret = self.secret(&name).await?;
         let managed = match secret.as_ref().map(SecretView::from) {
-            Some(secret)
-                if secret.is_cluster() && Engine::on_name_clash(secret) == Engine::Secret =>
-            {
-                None
-            }
+            Some(secret) if secret.is_cluster() && !secret.is_gateway_addons() => None,
             _ => self.managed_cluster(&name).await?,
         };
         Cluster::from_objects(secret, managed).ok_or_else(|| Error::NoSuchCluster {
@@ -339,20 +351,11 @@ impl Registry {
             None => changes["uid"] = json!(cluster.metadata().uid),
         }
         let (params, patch) = (dry_run.patch(), Patch::Merge(json!({"metadata": changes})));
-        let name = cluster.name();
-        let send = async {
-            Ok(match cluster.secret() {
-                Some(_) => metadata(self.secrets().patch_metadata(name, &params, &patch).await?),
-                None => metadata(
-                    self.managed_clusters()
-                        .patch_metadata(name, &params, &patch)
-                        .await?,
-                ),
-            })
-        };
+        let api = self.api_of(cluster);
+        let send = api.patch_metadata(cluster.name(), &params, &patch);
         let stored = if_unchanged(dry_run.send(send).await)?.ok_or(Error::Conflict)?;
         if let Some(stored) = stored.filter(|_| !dry_run.is_on()) {
-            *cluster.metadata_mut() = stored;
+            *cluster.metadata_mut() = stored.metadata;
         }
         Ok(())
     }
@@ -383,22 +386,15 @@ impl Registry {
             uid,
             resource_version,
         });
-        // The answer is the object while it stays, and a Status once it is gone.
-        let stays = async {
-            Ok(match cluster.secret() {
-                Some(_) => self.secrets().delete(name, &params).await?.is_left(),
-                None => self
-                    .managed_clusters()
-                    .delete(name, &params)
-                    .await?
-                    .is_left(),
-            })
-        };
-        Ok(match if_unchanged(dry_run.send(stays).await)? {
-            None => Deletion::Stale,
-            Some(Some(true)) => Deletion::Terminating,
-            Some(_) => Deletion::Gone,
-        })
+        let api = self.api_of(cluster);
+        Ok(
+            match if_unchanged(dry_run.send(api.delete(name, &params)).await)? {
+                None => Deletion::Stale,
+                // The answer is the object while it stays, and a Status once it is gone.
+                Some(Some(answer)) if answer.is_left() => Deletion::Terminating,
+                Some(_) => Deletion::Gone,
+            },
+        )
     }
 
     /// Stores `wanted`, in place of any `earlier` reservation of that name.
@@ -423,8 +419,4 @@ impl Registry {
         self.delete_unchanged(&reservation.secret().clone().into(), DryRun::None)
             .await
     }
-}
-
-fn metadata<K>(object: PartialObjectMeta<K>) -> ObjectMeta {
-    object.metadata
 }

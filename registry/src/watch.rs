@@ -2,7 +2,7 @@
 //! ManagedClusters.
 //!
 //! Each object comes as its name and what the caller's `read` keeps of it. For a name that both
-//! kinds have, see [`fleet_tools::Engine::on_name_clash`].
+//! kinds have, see [`fleet_tools::Cluster::from_objects`].
 
 use std::collections::BTreeSet;
 use std::future::ready;

@@ -27,10 +27,10 @@ use crate::{integrations::List, tool::Description};
 pub const USUAL_NAMESPACE: &str = "argocd";
 
 pub(crate) static DESCRIPTION: Description = Description {
-    lists: &[List::Guard, List::Publish],
+    config_sections: &[List::Guard, List::Publish],
     usual_namespace: Some(USUAL_NAMESPACE),
     kinds: usage::KINDS,
     format: Some(&ArgoCopy),
-    ways_out: usage::ways_out,
-    when_stranded: "their workloads keep running, unmanaged; delete them, or give Argo CD the cluster again with the same name, server and labels, as a join with the same --name and --labels does unless it was imported",
+    removal_advice: usage::removal_advice,
+    forced_detach_advice: "their workloads keep running, unmanaged; delete them, or give Argo CD the cluster again with the same name, server and labels, as a join with the same --name and --labels does unless it was imported",
 };

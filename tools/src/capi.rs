@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::{integrations::List, tool::Description};
 
 pub(crate) static DESCRIPTION: Description = Description {
-    lists: &[List::AutoJoin],
+    config_sections: &[List::AutoJoin],
     ..Description::EMPTY
 };
 

@@ -10,29 +10,6 @@ use kube_core::ResourceExt;
 
 use crate::ocm::ManagedCluster;
 
-/// The way that a cluster joined.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Engine {
-    /// The hub keeps its credential in a Secret.
-    Secret,
-    /// It runs Open Cluster Management's agent.
-    Ocm,
-}
-
-impl Engine {
-    /// The engine that a cluster Secret stands for when a ManagedCluster has the same name.
-    ///
-    /// KubeVela deploys to the Secret's endpoint, so the Secret hides the ManagedCluster. The
-    /// gateway add-on's Secrets have no endpoint, and only lead to the ManagedCluster.
-    pub fn on_name_clash(secret: SecretView<'_>) -> Self {
-        if secret.is_gateway_addons() {
-            Self::Ocm
-        } else {
-            Self::Secret
-        }
-    }
-}
-
 /// Not `Debug`: a Secret would print its data.
 #[derive(Clone)]
 pub enum Cluster {
@@ -49,11 +26,13 @@ impl Cluster {
     pub const HEALTHY: &str = "Healthy";
 
     /// The cluster that the objects of one name make, if any.
+    ///
+    /// KubeVela deploys to a Secret's endpoint, so the Secret hides the ManagedCluster. The gateway
+    /// add-on's Secrets have no endpoint, and only lead to the ManagedCluster.
     pub fn from_objects(secret: Option<Secret>, managed: Option<ManagedCluster>) -> Option<Self> {
         let secret = secret.filter(|secret| SecretView::from(secret).is_cluster());
-        let is_hidden = secret
-            .as_ref()
-            .is_some_and(|secret| Engine::on_name_clash(secret.into()) == Engine::Secret);
+        let is_hidden =
+            (secret.as_ref()).is_some_and(|it| !SecretView::from(it).is_gateway_addons());
         match managed.filter(|_| !is_hidden) {
             Some(cluster) => Some(Self::Managed {
                 cluster: cluster.into(),

@@ -25,7 +25,7 @@ use crate::{
 };
 
 pub(crate) static DESCRIPTION: Description = Description {
-    lists: &[List::Publish],
+    config_sections: &[List::Publish],
     ..Description::EMPTY
 };
 

@@ -1,9 +1,8 @@
 //! Flux. A Kustomization or a HelmRelease names a kubeconfig Secret in its own namespace.
 
 use fleet_core::{
-    Connection, Trust,
-    kubeconfig::{self, Export},
-    secret::SecretView,
+    Connection, Trust, kubeconfig,
+    secret::{SecretView, kubeconfig_for},
 };
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube_core::ResourceExt;
@@ -19,7 +18,7 @@ use crate::{
 pub const KUBECONFIG_KEY: &str = "value";
 
 pub(crate) static DESCRIPTION: Description = Description {
-    lists: &[List::Publish],
+    config_sections: &[List::Publish],
     usual_namespace: Some("flux-system"),
     kinds: &[
         Kind {
@@ -40,10 +39,10 @@ pub(crate) static DESCRIPTION: Description = Description {
         },
     ],
     format: Some(&FluxCopy),
-    ways_out: |_| {
+    removal_advice: |_| {
         vec!["To keep a Flux object's workloads, set spec.suspend before you delete it; to remove them, delete it and wait until it is gone".into()]
     },
-    when_stranded: "a Kustomization that is deleted now hangs on its finalizer, and a HelmRelease leaves its release; join it again under the same name, or set spec.suspend on each and then delete it, which leaves its workloads",
+    forced_detach_advice: "a Kustomization that is deleted now hangs on its finalizer, and a HelmRelease leaves its release; join it again under the same name, or set spec.suspend on each and then delete it, which leaves its workloads",
 };
 
 fn read(object: Object<'_>, found: &mut References) -> Result<(), String> {
@@ -84,12 +83,8 @@ impl Format for FluxCopy {
     }
 
     fn fill(&self, copy: &mut Secret, rendering: &Rendering<'_>) {
-        let (cluster, connection) = (rendering.cluster.name(), rendering.connection);
-        let mut export = Export::default();
-        export.add_user(cluster, &connection.credential);
-        export.add_context(cluster, &connection.server, Some(cluster), None);
-        let text = format!("{:#}\n", export.finish(Some(cluster)));
+        let text = kubeconfig_for(rendering.cluster.name(), rendering.connection);
         let data = copy.data.get_or_insert_default();
-        data.insert(KUBECONFIG_KEY.into(), ByteString(text.into_bytes()));
+        data.insert(KUBECONFIG_KEY.into(), ByteString(text));
     }
 }

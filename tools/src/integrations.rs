@@ -83,7 +83,7 @@ impl List {
     /// The tool called `kind`, if this list may name it.
     pub fn tool(self, kind: &str) -> Result<Tool, String> {
         let mut tools = Tool::ALL.to_vec();
-        tools.retain(|tool| tool.description().lists.contains(&self));
+        tools.retain(|tool| tool.description().config_sections.contains(&self));
         let found = tools.iter().find(|tool| tool.to_string() == kind);
         found.copied().ok_or_else(|| {
             let names = Vec::from_iter(tools.iter().map(Tool::to_string));

@@ -19,8 +19,4 @@ pub mod rules;
 mod tool;
 pub mod usage;
 
-pub use self::{
-    cluster::{Cluster, Engine},
-    member::Member,
-    tool::Tool,
-};
+pub use self::{cluster::Cluster, member::Member, tool::Tool};

@@ -30,7 +30,7 @@ pub(crate) static DESCRIPTION: Description = Description {
         resource: "manifestworks",
         name: "ManifestWork",
         version: Some("v1"),
-        is_metadata_enough: true,
+        metadata_only: true,
         read: |work, found| {
             let has_label = |key| work.labels.get(key).exists();
             if !has_label(ADDON_LABEL) && !has_label(KLUSTERLET_LABEL) {

@@ -11,7 +11,7 @@ pub use self::{
     cluster_edit::{ClusterEdit, Consequences},
     in_use::{all_users, require_secret_unused, require_unused},
     leave::leave_value,
-    selector::{require_leave, sets_of},
+    selector::{require_sets_acknowledged, sets_of},
     tool_secret::{Evidence, SecretWrite, Verdict},
 };
 

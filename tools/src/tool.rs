@@ -24,8 +24,8 @@ pub enum Tool {
 
 /// What one tool's module says about that tool.
 pub struct Description {
-    /// The lists of `integrations.yaml` that may name the tool.
-    pub lists: &'static [List],
+    /// The sections of `integrations.yaml` in which an entry may name the tool.
+    pub config_sections: &'static [List],
     /// Where the tool is usually installed, for an entry that is added without a namespace.
     pub usual_namespace: Option<&'static str>,
     /// Which of the tool's objects use a cluster.
@@ -33,19 +33,19 @@ pub struct Description {
     /// What the tool's copy of a cluster holds, if that is a Secret.
     pub format: Option<&'static dyn Format>,
     /// For a refusal: sentences on how to take these objects of the tool off a cluster.
-    pub ways_out: fn(&[&Use]) -> Vec<String>,
+    pub removal_advice: fn(&[&Use]) -> Vec<String>,
     /// What becomes of the tool's objects when their cluster is detached by force, and what to do.
-    pub when_stranded: &'static str,
+    pub forced_detach_advice: &'static str,
 }
 
 impl Description {
     pub const EMPTY: Self = Self {
-        lists: &[],
+        config_sections: &[],
         usual_namespace: None,
         kinds: &[],
         format: None,
-        ways_out: |_| Vec::new(),
-        when_stranded: "join it again under the same name, or take it out of them",
+        removal_advice: |_| Vec::new(),
+        forced_detach_advice: "join it again under the same name, or take it out of them",
     };
 }
 
@@ -78,7 +78,7 @@ impl Tool {
     pub fn of_copy(secret: &Secret) -> Option<Self> {
         cluster_of(secret)?;
         let tools = || Self::ALL.iter().copied();
-        let named = tools().find(|tool| tool.format().is_some_and(|it| it.has_named(secret)));
+        let named = tools().find(|tool| tool.format().is_some_and(|it| it.matches_name(secret)));
         named
             .or_else(|| tools().find(|tool| tool.format().is_some_and(|it| it.was_adopted(secret))))
     }

@@ -1,6 +1,6 @@
 //! From an AdmissionReview to its answer.
 //!
-//! The review's kind picks a type, and that type's file says which of `fleet_core`'s rules apply
+//! The review's kind picks a type, and that type's file says which rules apply
 //! to which change. To guard another kind, add a file with its type and `impl Validate<Type> for
 //! Guard`, and an arm in [`Admission::answer`].
 

@@ -11,7 +11,7 @@ use prometheus_client::metrics::MetricType;
 
 use crate::certs::Serving;
 use crate::members::Members;
-use crate::usage::Index;
+use crate::usage::{Health, Index};
 
 pub struct Gauges {
     pub certificate: Arc<Serving>,
@@ -56,35 +56,18 @@ impl Collector for Gauges {
         };
         // Two rules may share a resource, and a series must appear once.
         let sources = BTreeMap::from_iter(self.index.health());
-        let series = sources
-            .iter()
-            .map(|(source, health)| (source, health.live.into()))
-            .collect();
-        family(
-            "fleet_usage_watch_up",
-            "Whether the source is watched, or known to be absent.",
-            "source",
-            series,
-        )?;
-        let series = sources
-            .iter()
-            .map(|(source, health)| (source, health.objects as i64))
-            .collect();
-        family(
-            "fleet_usage_objects",
-            "Objects in the index.",
-            "source",
-            series,
-        )?;
-        let series = sources
-            .iter()
-            .filter_map(|(source, health)| Some((source, health.last_heard?.as_second())))
-            .collect();
-        family(
+        let mut by_source = |name, help, value: fn(&Health) -> Option<i64>| {
+            let series = (sources.iter()).filter_map(|(source, it)| Some((source, value(it)?)));
+            family(name, help, "source", series.collect())
+        };
+        let help = "Whether the source is watched, or known to be absent.";
+        by_source("fleet_usage_watch_up", help, |it| Some(it.live.into()))?;
+        let help = "Objects in the index.";
+        by_source("fleet_usage_objects", help, |it| Some(it.objects as i64))?;
+        by_source(
             "fleet_usage_last_heard_timestamp_seconds",
             "When the source's watch last heard from the API server.",
-            "source",
-            series,
+            |it| Some(it.last_heard?.as_second()),
         )?;
 
         let expiries = self.members.expiries();

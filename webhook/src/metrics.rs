@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use fleet_controllers::runtime::AddMetric;
 use http::StatusCode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -25,39 +26,20 @@ fn seconds() -> Histogram {
 
 impl Metrics {
     pub fn register(registry: &mut Registry) -> Self {
-        let metrics = Self {
-            reviews: Family::default(),
-            review_seconds: Family::new_with_constructor(seconds),
-            bad_requests: Family::default(),
-            scan_seconds: seconds(),
-            proofs: Family::default(),
-        };
-        registry.register(
-            "fleet_admission_reviews",
-            "Reviews by verdict and rule",
-            metrics.reviews.clone(),
-        );
-        registry.register(
-            "fleet_admission_duration_seconds",
-            "Time to a verdict",
-            metrics.review_seconds.clone(),
-        );
-        registry.register(
-            "fleet_admission_bad_requests",
-            "Requests that were not an AdmissionReview",
-            metrics.bad_requests.clone(),
-        );
-        registry.register(
-            "fleet_usage_pass_duration_seconds",
-            "Time to list all users afresh",
-            metrics.scan_seconds.clone(),
-        );
-        registry.register(
-            "fleet_usage_proofs",
-            "Tries to prove a source's index current without a list",
-            metrics.proofs.clone(),
-        );
-        metrics
+        let (review_seconds, scan_seconds): (Family<_, _>, _) =
+            (Family::new_with_constructor(seconds), seconds());
+        let registry = registry.sub_registry_with_prefix("fleet");
+        let name = "admission_duration_seconds";
+        registry.register(name, "Time to a verdict", review_seconds.clone());
+        let name = "usage_pass_duration_seconds";
+        registry.register(name, "Time to list all users afresh", scan_seconds.clone());
+        Self {
+            reviews: registry.add("admission_reviews", "Reviews by verdict and rule"),
+            review_seconds,
+            bad_requests: registry.add("admission_bad_requests", "Requests that were no review"),
+            scan_seconds,
+            proofs: registry.add("usage_proofs", "Tries to prove an index current"),
+        }
     }
 
     pub fn observe_review(

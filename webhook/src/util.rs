@@ -5,8 +5,7 @@ use std::io;
 
 use tokio::runtime::{Builder, Handle};
 
-// It ignores poison, so one review's panic does not fail all later ones.
-pub use fleet_controllers::runtime::lock;
+pub use fleet_core::lock;
 
 /// `kube::Error`'s own text is a debug dump that can quote an object.
 pub fn describe(error: kube::Error) -> anyhow::Error {

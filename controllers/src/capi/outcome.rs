@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use fleet_client::{found, within};
+use fleet_client::{explain, found, within};
 use kube::api::ApiResource;
+use kube::runtime::events::EventType;
 use tokio::sync::Semaphore;
 
 use super::Settings;
 use super::failures::Failures;
 use super::source::{Facts, Source};
 use crate::hub::{Hub, TIMEOUT};
-use crate::runtime::{Next, describe};
+use crate::runtime::Next;
 
 /// A join or a detach holds a list of the whole registry.
 const OPERATIONS_AT_ONCE: usize = 2;
@@ -60,7 +61,7 @@ pub struct Outcome {
 
 /// An Event.
 pub struct Report {
-    pub is_warning: bool,
+    pub type_: EventType,
     pub reason: &'static str,
     pub note: String,
 }
@@ -71,17 +72,16 @@ impl Outcome {
     }
 
     pub fn normal(reason: &'static str, note: String, next: Next) -> Self {
-        let event = Some(Report {
-            is_warning: false,
-            reason,
-            note,
-        });
-        Self { event, next }
+        Self::with_event(EventType::Normal, reason, note, next)
     }
 
     pub fn warning(reason: &'static str, note: String, next: Next) -> Self {
+        Self::with_event(EventType::Warning, reason, note, next)
+    }
+
+    fn with_event(type_: EventType, reason: &'static str, note: String, next: Next) -> Self {
         let event = Some(Report {
-            is_warning: true,
+            type_,
             reason,
             note,
         });
@@ -101,7 +101,7 @@ impl Outcome {
     }
 
     pub fn failed(reason: &'static str, error: &anyhow::Error) -> Self {
-        let note = format!("will try again after this: {}", describe(error.as_ref()));
+        let note = format!("will try again after this: {}", explain(error.as_ref()));
         Self::warning(reason, note, Next::Retry)
     }
 }

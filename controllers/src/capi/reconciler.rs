@@ -14,7 +14,7 @@ use super::failures::Failure;
 use super::joining::Joining;
 use super::known::Inputs;
 use super::origin::Origin;
-use super::outcome::{CapiContext, Outcome, Report};
+use super::outcome::{CapiContext, Outcome};
 use super::source::{Facts, Source};
 use crate::runtime::{Backoff, Key, Next};
 
@@ -136,19 +136,13 @@ impl MemberReconciler {
 async fn report(shared: &CapiContext, about: Option<&ObjectReference>, outcome: Outcome) -> Next {
     let events = &shared.hub.context.events;
     match (about, outcome.event) {
-        (
-            Some(about),
-            Some(Report {
-                is_warning: true,
-                reason,
-                note,
-            }),
-        ) => events.warning(about, ACTION, reason, &note).await,
-        (Some(about), Some(Report { reason, note, .. })) => {
-            events.normal(about, ACTION, reason, &note).await
+        (Some(about), Some(it)) => {
+            events
+                .publish(it.type_, about, ACTION, it.reason, &it.note)
+                .await
         }
-        (None, Some(Report { reason, note, .. })) => {
-            tracing::warn!(reason, note, "cannot read the member")
+        (None, Some(it)) => {
+            tracing::warn!(reason = it.reason, note = it.note, "cannot read the member")
         }
         (_, None) => {}
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use fleet_client::explain;
 use fleet_client::probe::{Failure, Proof, within};
 use fleet_core::version::Version;
 use fleet_registry::health;
@@ -16,8 +17,8 @@ use super::Settings;
 use super::freshness::{StaleGuard, StaleGuards};
 use super::member::{Member, ProbeTarget};
 use super::verdict::History;
-use crate::hub::{Hub, key_of, reference};
-use crate::runtime::{ClusterGauge, Series, describe};
+use crate::hub::{Hub, reference};
+use crate::runtime::{ClusterGauge, Key, Series};
 
 /// When a network fails, thousands of verdicts change together.
 const WRITES_AT_ONCE: usize = 16;
@@ -62,7 +63,7 @@ impl Monitor {
         guards: StaleGuards,
         stale: Option<StaleGuard>,
     ) {
-        let key = key_of(&latest.borrow().cluster());
+        let key = Key::from(&reference(&latest.borrow().cluster()));
         let mut state = State {
             history: History::default(),
             up: self.up.series(&key.name),
@@ -114,7 +115,7 @@ impl Monitor {
                 tracing::warn!(
                     cluster = member.cluster().name(),
                     verdict,
-                    error = describe(error),
+                    error = explain(error),
                     "cannot record the verdict"
                 );
             }

@@ -4,7 +4,8 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-#[derive(Default)]
+use crate::runtime::AddMetric;
+
 pub struct Metrics {
     pub database_up: Gauge,
     pub sweeps: Counter,
@@ -23,56 +24,20 @@ pub struct Depth {
 
 impl Metrics {
     pub fn register(registry: &mut Registry) -> Self {
-        let metrics = Self::default();
         let registry = registry.sub_registry_with_prefix("fleet_inventory");
-        for (name, help, counter) in [
-            (
-                "sweeps",
-                "Comparisons of the whole table with the hub",
-                &metrics.sweeps,
-            ),
-            (
-                "rows_written",
-                "Cluster rows inserted or changed",
-                &metrics.rows_written,
-            ),
-            (
-                "rows_deleted",
-                "Resources and edges deleted",
-                &metrics.rows_deleted,
-            ),
-        ] {
-            registry.register(name, help, counter.clone());
+        Self {
+            database_up: registry.add("database_up", "Whether the leader can use the database"),
+            sweeps: registry.add("sweeps", "Comparisons of the whole table with the hub"),
+            rows_written: registry.add("rows_written", "Cluster rows inserted or changed"),
+            rows_deleted: registry.add("rows_deleted", "Resources and edges deleted"),
+            writes: Depth {
+                pending: registry.add("pending_writes", "Clusters whose row is yet to be checked"),
+                failing: registry.add("failing_writes", "Clusters whose row cannot be written"),
+            },
+            purges: Depth {
+                pending: registry.add("pending_purges", "Clusters to check for stale rows"),
+                failing: registry.add("failing_purges", "Clusters whose rows cannot be deleted"),
+            },
         }
-        for (name, help, gauge) in [
-            (
-                "database_up",
-                "Whether this replica leads and can use the database",
-                &metrics.database_up,
-            ),
-            (
-                "pending_writes",
-                "Clusters whose row is yet to be checked",
-                &metrics.writes.pending,
-            ),
-            (
-                "pending_purges",
-                "Clusters yet to be checked for stale rows",
-                &metrics.purges.pending,
-            ),
-            (
-                "failing_writes",
-                "Clusters whose row could not be written",
-                &metrics.writes.failing,
-            ),
-            (
-                "failing_purges",
-                "Clusters whose stale rows could not be deleted",
-                &metrics.purges.failing,
-            ),
-        ] {
-            registry.register(name, help, gauge.clone());
-        }
-        metrics
     }
 }

@@ -10,6 +10,7 @@
 
 use std::time::Duration;
 
+use fleet_client::explain;
 use fleet_core::keys::DEFAULT_NAMESPACE;
 use futures::stream::{self, StreamExt};
 use sqlx::{Connection, PgConnection};
@@ -21,7 +22,7 @@ use super::row::{HIDES_MANAGED_CLUSTER, HUB, REGISTRY, UID_PREFIX};
 use super::state::State;
 use super::verifier::{Deletion, StoredRows, Verifier};
 use super::worker::Worker;
-use crate::runtime::{Cause, describe, lock};
+use crate::runtime::{Cause, lock};
 
 const CONCURRENT_CHECKS: usize = 8;
 /// One cluster may have millions of rows.
@@ -182,7 +183,7 @@ impl Reaper<'_> {
                     outcome.purged.extend(purge.then_some(cluster));
                 }
                 Err(error) => {
-                    let error = describe(error.as_ref());
+                    let error = explain(error.as_ref());
                     tracing::warn!(
                         cluster,
                         error,

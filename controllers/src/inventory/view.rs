@@ -7,7 +7,8 @@ use std::collections::HashSet;
 
 use fleet_client::watch::{Event, Store};
 use fleet_core::keys::DEFAULT_NAMESPACE;
-use fleet_tools::{Engine, Member};
+use fleet_core::secret::SecretView;
+use fleet_tools::Member;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ApiResource;
 
@@ -22,14 +23,14 @@ pub enum Update<T> {
 #[derive(PartialEq)]
 pub struct ClusterSecret {
     member: Member,
-    on_name_clash: Engine,
+    is_gateway_addons: bool,
 }
 
 impl ClusterSecret {
     pub fn read(secret: Secret) -> Self {
         Self {
             member: Member::from_secret(&secret),
-            on_name_clash: Engine::on_name_clash((&secret).into()),
+            is_gateway_addons: SecretView::from(&secret).is_gateway_addons(),
         }
     }
 }
@@ -146,7 +147,7 @@ impl HubView {
             || (!self.clusters.is_known() && stored.is_some_and(row::has_managed_cluster));
         match self.secrets.get(name) {
             Some(secret) if !is_managed => return Some(self.secret_row(secret)),
-            Some(secret) if secret.on_name_clash == Engine::Secret => {
+            Some(secret) if !secret.is_gateway_addons => {
                 let mut row = self.secret_row(secret);
                 row.insert(row::HIDES_MANAGED_CLUSTER.into(), true.into());
                 return Some(row);

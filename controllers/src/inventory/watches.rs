@@ -68,7 +68,11 @@ async fn follow_registry(state: &State<'_>, policy: &Follower) {
                 observe(state, HubView::update_secrets, event);
             }
             ClusterEvent::Managed(ManagedEvent::Served(is_served)) => {
-                restart(state, HubView::update_clusters, is_served);
+                record(
+                    state,
+                    HubView::update_clusters,
+                    Update::All(Store::empty(is_served)),
+                );
             }
             ClusterEvent::Managed(ManagedEvent::Changed(event)) => {
                 observe(state, HubView::update_clusters, event);
@@ -86,7 +90,8 @@ async fn follow_kind<K: DeserializeOwned + 'static, T: Send + 'static>(
     read: fn(K) -> Option<(String, T)>,
     apply: Apply<T>,
 ) {
-    restart(state, apply, resource.is_some());
+    // The CRD has come, gone or been replaced, so what was known of its objects is forgotten.
+    record(state, apply, Update::All(Store::empty(resource.is_some())));
     let Some(resource) = resource else {
         return pending().await;
     };
@@ -99,11 +104,6 @@ async fn follow_kind<K: DeserializeOwned + 'static, T: Send + 'static>(
     while let Some(event) = events.next().await {
         observe(state, apply, event);
     }
-}
-
-/// Forgets the objects of a kind whose CRD has come, gone or been replaced.
-fn restart<T>(state: &State<'_>, apply: Apply<T>, is_served: bool) {
-    record(state, apply, Update::All(Store::empty(is_served)));
 }
 
 /// After a failure, the last whole list stands.

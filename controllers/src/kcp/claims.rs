@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex};
 use fleet_client::watch::Event;
 use futures::stream::{self, BoxStream, StreamExt};
 use jiff::Timestamp;
-use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
 
 use super::manager::ClusterManager;
@@ -66,9 +65,7 @@ impl Claims {
     ) -> BoxStream<'static, Change> {
         let claims = self.clone();
         context
-            .objects(api, watcher::Config::default(), |object| {
-                Claim::named(&object)
-            })
+            .objects(api, None, |object| Claim::named(&object))
             .map(move |event| claims.apply_event(event))
             .flat_map(stream::iter)
             .boxed()

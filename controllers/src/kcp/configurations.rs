@@ -5,20 +5,20 @@
 
 use anyhow::{Context as _, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use fleet_client::{found, has_code};
+use fleet_client::{explain, found, has_code};
 use fleet_core::keys;
 use fleet_core::template::Template;
 use futures::future::try_join_all;
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
-use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Preconditions};
+use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 use super::inputs::Inputs;
 use super::outcome::ApplyError;
-use crate::runtime::{FIELD_MANAGER, describe, post_params};
+use crate::runtime::{FIELD_MANAGER, post_params};
 
 const OWNER: &str = "kubectl-fleet.dev/cluster-manager";
 
@@ -87,7 +87,7 @@ pub async fn apply(
     }
     if let Some(last) = failures.pop() {
         let add =
-            |all: anyhow::Error, earlier: &anyhow::Error| all.context(describe(earlier.as_ref()));
+            |all: anyhow::Error, earlier: &anyhow::Error| all.context(explain(earlier.as_ref()));
         return Err(failures.iter().rev().fold(last, add).into());
     }
     if !foreign.is_empty() {
@@ -161,12 +161,8 @@ pub async fn remove(workspace: &Client, owner: &str) -> anyhow::Result<()> {
             .filter(|present| belongs_to(present, owner));
         try_join_all(ours.map(|present| async move {
             let name = present.name_any();
-            let unchanged = Preconditions {
-                uid: present.uid(),
-                resource_version: present.resource_version(),
-            };
             let deleted = api
-                .delete(&name, &DeleteParams::default().preconditions(unchanged))
+                .delete(&name, &fleet_client::unchanged(&present.metadata))
                 .await;
             found(deleted).with_context(|| format!("cannot delete {name}"))
         }))

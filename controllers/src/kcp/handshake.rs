@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fleet_client::tls;
+use fleet_client::{explain, tls};
 use fleet_core::Trust;
 use fleet_core::connection::CaBundle;
 use rustls::CertificateError;
@@ -15,7 +15,6 @@ use tokio_rustls::TlsConnector;
 use super::inputs::{Address, Inputs};
 use super::outcome::ApplyError;
 use crate::certificate_error;
-use crate::runtime::describe;
 
 /// As long as kcp will wait for the webhook.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,7 +25,7 @@ pub async fn check(inputs: &Inputs) -> Result<(), ApplyError> {
         attempt
             .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
             .map_err(|error| {
-                let (role, cause) = (address.role, explain(&error, address));
+                let (role, cause) = (address.role, diagnose(&error, address));
                 ApplyError::Unreachable(format!(
                     "no TLS handshake with the {role} webhook at https://{address}: {cause}"
                 ))
@@ -50,12 +49,12 @@ async fn handshake(address: &Address, ca: &CaBundle) -> io::Result<()> {
 }
 
 /// The cause and the next step.
-fn explain(error: &io::Error, address: &Address) -> String {
+fn diagnose(error: &io::Error, address: &Address) -> String {
     use CertificateError::*;
     let Some(fault) = certificate_error::find(error) else {
         return format!(
             "{}; if only kcp can reach it, set --skip-webhook-check",
-            describe(error)
+            explain(error)
         );
     };
     match fault {
@@ -67,6 +66,6 @@ fn explain(error: &io::Error, address: &Address) -> String {
         Expired | NotValidYet => {
             "its certificate has expired or is not valid yet; renew it, or check the clocks".to_owned()
         }
-        _ => describe(error),
+        _ => explain(error),
     }
 }

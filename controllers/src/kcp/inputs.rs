@@ -7,7 +7,6 @@ use fleet_core::connection::CaBundle;
 use futures::stream::{self, BoxStream, StreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use kube::core::PartialObjectMeta;
-use kube::runtime::watcher;
 use kube::{Api, Client};
 
 use super::outcome::ApplyError;
@@ -38,13 +37,12 @@ impl std::fmt::Display for Address {
 
 /// Changes to the objects of these three names, in any namespace.
 pub fn changes(context: &Context, config: &Config) -> BoxStream<'static, Change> {
-    let named = |name: &str| watcher::Config::default().fields(&format!("metadata.name={name}"));
     let config_maps = Api::<PartialObjectMeta<ConfigMap>>::all(context.client.clone());
     let services = Api::<PartialObjectMeta<Service>>::all(context.client.clone());
     stream::select_all([
-        context.changes(config_maps, named(CONFIG_MAP)),
-        context.changes(services.clone(), named(&config.registration.service())),
-        context.changes(services, named(&config.work.service())),
+        context.changes(config_maps, Some(CONFIG_MAP)),
+        context.changes(services.clone(), Some(&config.registration.service())),
+        context.changes(services, Some(&config.work.service())),
     ])
     .boxed()
 }

@@ -1,6 +1,8 @@
 //! What can come of applying the webhooks, and the condition that says so.
 
-use crate::runtime::{Condition, describe};
+use fleet_client::explain;
+
+use crate::runtime::Condition;
 
 /// It must not start with `Workspace`: kcp takes a workspace out of service if a
 /// condition with that prefix is False.
@@ -24,7 +26,7 @@ pub enum ApplyError {
     #[error("{0}")]
     NoWorkspace(String),
     /// A request failed.
-    #[error("{}", describe(.0.as_ref()))]
+    #[error("{}", explain(.0.as_ref()))]
     Failed(anyhow::Error),
 }
 

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::Context as _;
+use fleet_client::explain;
 use futures::stream::{self, BoxStream, StreamExt};
 use kube::api::ApiResource;
 use kube::{Api, ResourceExt};
@@ -20,8 +21,8 @@ use super::watches::Watches;
 use super::workspace::{ParentView, Workspace};
 use super::{configurations, handshake, inputs};
 use crate::runtime::{
-    Backoff, Change, Condition, Context, Key, Next, Readers, Reconciler, Saved, describe,
-    is_conflict, is_forbidden, jittered, lock,
+    Backoff, Change, Condition, Context, Key, Next, Readers, Reconciler, Saved, is_conflict,
+    is_forbidden, jittered, lock,
 };
 
 const RESYNC: Duration = Duration::from_secs(300);
@@ -138,7 +139,7 @@ impl<'a> KcpReconciler<'a> {
         let key = Key::of(object);
         let opened = self.config.kcp.open(path);
         if let Err(error) = &opened {
-            let note = describe(error.as_ref());
+            let note = explain(error.as_ref());
             self.webhook_events
                 .warning(object, "KubeconfigUnusable", &note)
                 .await;
@@ -251,7 +252,7 @@ impl<'a> KcpReconciler<'a> {
             Err(error) if is_forbidden(error.as_ref()) => {
                 let note = format!(
                     "{}. The webhooks do not depend on it; kcp must allow it both in the parent and in root's maximal permission policy",
-                    describe(error.as_ref())
+                    explain(error.as_ref())
                 );
                 self.status_events
                     .warning(object, "WorkspaceStatusForbidden", &note)
@@ -289,7 +290,7 @@ impl<'a> KcpReconciler<'a> {
             Err(error) => {
                 let note = format!(
                     "{}. To give up and leave the webhooks there, remove the finalizer {} and the annotation {}",
-                    describe(error.as_ref()),
+                    explain(error.as_ref()),
                     manager::FINALIZER,
                     manager::HELD_WORKSPACE,
                 );

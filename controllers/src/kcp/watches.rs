@@ -7,7 +7,6 @@ use std::time::{Duration, SystemTime};
 use futures::channel::mpsc;
 use futures::stream::{self, BoxStream, StreamExt};
 use kube::api::DynamicObject;
-use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
 use tokio::task::JoinSet;
 use tracing::Instrument;
@@ -69,15 +68,14 @@ impl Watches {
         let mut watches = Vec::new();
         for kind in configurations::kinds() {
             let api = Api::<DynamicObject>::all_with(workspace.client.clone(), &kind);
-            watches.push(self.context.changes(api, watcher::Config::default()));
+            watches.push(self.context.changes(api, None));
         }
         if let Some((_, name)) = workspace.path.split() {
-            let named = watcher::Config::default().fields(&format!("metadata.name={name}"));
             watches.extend(
                 parent_view
                     .apis
                     .iter()
-                    .map(|api| self.context.changes(api.clone(), named.clone())),
+                    .map(|api| self.context.changes(api.clone(), Some(name))),
             );
         }
         let mut changes = stream::select_all(watches).ready_chunks(BATCH);

@@ -2,12 +2,11 @@
 
 use std::collections::HashMap;
 use std::convert::identity;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use fleet_client::found;
 use fleet_client::watch::Event;
 use fleet_core::secret::SecretView;
-use fleet_registry::policy::Follower;
 use fleet_registry::single_flight::SingleFlight;
 use fleet_registry::watch::{self, ClusterEvent, FleetCache, ManagedEvent, SecretEvent};
 use fleet_tools::Cluster;
@@ -21,12 +20,11 @@ use kube::Api;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::forced::Forced;
-use super::kubeconfigs::Kubeconfigs;
-use crate::runtime::{Change, Context, Key, lock};
+use crate::hub::Hub;
+use crate::runtime::{Change, Key, lock};
 
-pub struct Fleet {
-    pub context: Context,
-    pub policy: Follower,
+pub struct PublishContext {
+    pub hub: Arc<Hub>,
     /// Whether a controller keeps the clusters' health up to date.
     pub has_health: bool,
     state: Mutex<State>,
@@ -40,8 +38,8 @@ pub struct State {
     clusters: Clusters,
     forced: Forced,
     subscribers: Vec<UnboundedSender<Change>>,
-    /// By namespace.
-    kubeconfigs: HashMap<String, Kubeconfigs>,
+    /// Whether a cluster has its kubeconfig in a namespace, once the `flux` entry there has looked.
+    pub kubeconfigs: HashMap<Key, bool>,
 }
 
 /// One cluster name as the watches showed it when a write was planned.
@@ -66,31 +64,27 @@ fn version(cluster: Option<&Cluster>) -> Option<String> {
     cluster?.metadata().resource_version.clone()
 }
 
-impl Fleet {
-    pub fn new(context: Context, has_health: bool) -> Self {
+impl PublishContext {
+    pub fn new(hub: Arc<Hub>, has_health: bool) -> Self {
         Self {
             has_health,
-            policy: Follower::new(context.watcher(context.client.clone())),
-            context,
+            hub,
             state: Mutex::default(),
             reloads: SingleFlight::default(),
         }
     }
 
     pub async fn follow(&self) {
-        let served = self.context.served(&fleet_tools::ocm::MANAGED_CLUSTERS);
+        let served = self.hub.context.served(&fleet_tools::ocm::MANAGED_CLUSTERS);
         let served = served.map(|crd| crd.is_some()).boxed();
         let read_secret = |mut secret: Secret| {
             secret.metadata.managed_fields = None;
             Some(secret)
         };
-        let mut events = watch::clusters(&self.policy, served, read_secret, identity);
-        let observe = async {
-            while let Some(event) = events.next().await {
-                self.state().observe(event);
-            }
-        };
-        tokio::join!(self.policy.run(), observe);
+        let mut events = watch::clusters(&self.hub.policy, served, read_secret, identity);
+        while let Some(event) = events.next().await {
+            self.state().observe(event);
+        }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -106,7 +100,7 @@ impl Fleet {
 
     /// Whether a consistent read finds the name as it was seen. If not, the watch has news to bring.
     pub async fn is_still(&self, seen: &Seen) -> kube::Result<bool> {
-        let client = &self.context.client;
+        let client = &self.hub.context.client;
         let secrets = Api::<Secret>::namespaced(client.clone(), &seen.namespace);
         let secret = found(secrets.get(&seen.name).await)?;
         let managed = match secret.as_ref().map(SecretView::from) {
@@ -118,9 +112,9 @@ impl Fleet {
 
     /// Whether a consistent read of the policy finds that entry, and the registry where it was seen.
     pub async fn is_in_force(&self, entry: &Publish, seen: &Seen) -> anyhow::Result<bool> {
-        let reload = async { anyhow::Ok(self.policy.reload().await?.namespace().to_owned()) };
+        let reload = async { anyhow::Ok(self.hub.policy.reload().await?.namespace().to_owned()) };
         let namespace = self.reloads.fresh(reload).await?;
-        Ok(namespace == seen.namespace && self.policy.integrations()?.publish.contains(entry))
+        Ok(namespace == seen.namespace && self.hub.policy.integrations()?.publish.contains(entry))
     }
 }
 
@@ -130,8 +124,19 @@ impl State {
         self.cache.secrets.is_listed().then_some(&self.clusters)
     }
 
-    pub fn kubeconfigs(&mut self, namespace: &str) -> &mut Kubeconfigs {
-        self.kubeconfigs.entry(namespace.to_owned()).or_default()
+    /// `None` forgets a cluster that has left the registry.
+    pub fn set_kubeconfig(&mut self, cluster: Key, exists: Option<bool>) {
+        let before = match exists {
+            Some(exists) => self.kubeconfigs.insert(cluster.clone(), exists),
+            None => self.kubeconfigs.remove(&cluster),
+        };
+        if before != exists {
+            self.announce(&Change::One(cluster));
+        }
+    }
+
+    fn announce(&mut self, change: &Change) {
+        (self.subscribers).retain(|subscriber| subscriber.send(change.clone()).is_ok());
     }
 
     /// The force annotation with which the cluster of that name left, while it is current.
@@ -153,12 +158,11 @@ impl State {
         self.clusters.namespace.clone_from(&self.cache.namespace);
         names.iter().for_each(|name| self.merge(name));
         // After a list, a copy may be left whose cluster was never seen.
-        let changes = match is_list {
-            true => vec![Change::All],
-            false => Vec::from_iter(names.into_iter().map(Key::cluster_scoped).map(Change::One)),
-        };
-        for change in changes {
-            (self.subscribers).retain(|subscriber| subscriber.send(change.clone()).is_ok());
+        if is_list {
+            return self.announce(&Change::All);
+        }
+        for name in names {
+            self.announce(&Change::One(Key::cluster_scoped(name)));
         }
     }
 

@@ -16,7 +16,7 @@ use kube::Api;
 use kube::api::Patch;
 use serde_json::json;
 
-use super::fleet::Fleet;
+use super::fleet::PublishContext;
 
 /// The hook for one entry's namespace.
 #[derive(Default)]
@@ -26,10 +26,17 @@ pub struct Hook {
 
 impl Hook {
     /// Fails if the hub has an enforcing webhook that would not be asked about `copy`.
-    pub async fn require(&self, fleet: &Fleet, secrets: &Api<Secret>, copy: &str) -> Result<()> {
+    pub async fn require(
+        &self,
+        fleet: &PublishContext,
+        secrets: &Api<Secret>,
+        copy: &str,
+    ) -> Result<()> {
         if self.has_refused.load(Ordering::Relaxed)
-            || fleet.policy.current().mode == Mode::Warn
-            || !Hooks::read(&fleet.context.client).await?.are_installed()
+            || fleet.hub.policy.current().mode == Mode::Warn
+            || !Hooks::read(&fleet.hub.context.client)
+                .await?
+                .are_installed()
         {
             return Ok(());
         }

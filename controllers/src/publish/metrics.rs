@@ -4,9 +4,11 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
+use crate::runtime::AddMetric;
+
 pub type Labels = Vec<(&'static str, String)>;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Metrics {
     pub copies: Family<Labels, Gauge>,
     pub pending: Family<Labels, Gauge>,
@@ -16,23 +18,11 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn register(registry: &mut Registry) -> Self {
-        let metrics = Self::default();
         let registry = registry.sub_registry_with_prefix("fleet_publish");
-        for (name, help, gauge) in [
-            ("copies", "Clusters that have a copy", &metrics.copies),
-            (
-                "pending",
-                "Clusters whose copy is yet to be checked or written",
-                &metrics.pending,
-            ),
-            (
-                "problems",
-                "Clusters whose copy cannot be brought in step, by reason",
-                &metrics.problems,
-            ),
-        ] {
-            registry.register(name, help, gauge.clone());
+        Self {
+            copies: registry.add("copies", "Clusters that have a copy"),
+            pending: registry.add("pending", "Clusters whose copy is yet to be checked"),
+            problems: registry.add("problems", "Clusters whose copy is not in step, by reason"),
         }
-        metrics
     }
 }

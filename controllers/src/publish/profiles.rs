@@ -14,39 +14,37 @@ use fleet_tools::integrations::Publish;
 use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::api::{ApiResource, DeleteParams, Patch, PatchParams, Preconditions};
-use kube::runtime::watcher::Config;
+use kube::api::{ApiResource, Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::fleet::{Fleet, Seen};
+use super::fleet::{PublishContext, Seen};
+use super::new_queue;
 use super::report::{Problem, Reporter};
-use super::{new_queue, retry_unless};
 use crate::hub::{TIMEOUT, reference};
-use crate::runtime::{Change, FIELD_MANAGER, describe, is_conflict, is_not_found, post_params};
+use crate::runtime::{Change, FIELD_MANAGER, Key, Next, is_conflict, is_not_found, post_params};
 
 /// Where the profiles go, in the version that is served.
 struct Publisher<'a> {
-    fleet: &'a Fleet,
+    fleet: &'a PublishContext,
     entry: &'a Publish,
     resource: ApiResource,
     api: Api<Profile>,
 }
 
-/// What has come of reconciling one cluster.
-struct Ended {
-    name: String,
-    problem: Option<Problem>,
-    is_done: bool,
-}
+/// The problem that a cluster's profile is left with, if any, and when to reconcile it again.
+type Outcome = (Option<Problem>, Next);
 
-pub async fn run(fleet: Arc<Fleet>, entry: Publish, reporter: Reporter) -> Result<()> {
+pub async fn run(fleet: Arc<PublishContext>, entry: Publish, reporter: Reporter) -> Result<()> {
     // The work starts over whenever the CRD changes.
     let (fleet, entry, reporter) = (&*fleet, &entry, &Mutex::new(reporter));
     let work = |resource| async move {
-        let api = fleet.context.typed_api(&resource, Some(&entry.namespace));
+        let api = fleet
+            .hub
+            .context
+            .typed_api(&resource, Some(&entry.namespace));
         let publisher = Publisher {
             fleet,
             entry,
@@ -56,6 +54,7 @@ pub async fn run(fleet: Arc<Fleet>, entry: Publish, reporter: Reporter) -> Resul
         publisher.keep(&mut *reporter.lock().await).await
     };
     fleet
+        .hub
         .context
         .while_served(&clusterprofile::PROFILES, work)
         .await
@@ -65,20 +64,16 @@ impl Publisher<'_> {
     async fn keep(&self, reporter: &mut Reporter) -> Result<()> {
         let (mut changes, mut integrations) = (
             self.fleet.subscribe(),
-            self.fleet.policy.integration_updates(),
+            self.fleet.hub.policy.integration_updates(),
         );
-        let namespace = &self.entry.namespace;
-        let mut kubeconfigs = self.fleet.state().kubeconfigs(namespace).subscribe();
         let read = |mut profile: Profile| {
             profile.metadata.managed_fields = None;
             (profile.name_any(), profile)
         };
-        let mut events = self
-            .fleet
-            .context
-            .objects(self.api.clone(), Config::default(), read);
+        let mut events = self.fleet.hub.context.objects(self.api.clone(), None, read);
         let (mut profiles, mut ours) = (Store::default(), BTreeSet::new());
-        let (mut queue, mut running) = (new_queue(), FuturesUnordered::new());
+        let mut queue = new_queue();
+        let mut running = FuturesUnordered::<BoxFuture<'_, (String, Outcome)>>::new();
         let mut reports = FuturesUnordered::new();
         loop {
             let mut concerns_all = false;
@@ -87,16 +82,15 @@ impl Publisher<'_> {
                     Change::One(cluster) => queue.add(&cluster.name),
                     Change::All => concerns_all = true,
                 },
-                Some(cluster) = kubeconfigs.recv() => queue.add(&cluster),
                 // A `flux` entry for this namespace may have come or gone.
                 Some(_) = integrations.next() => concerns_all = true,
                 Some(event) = events.next() => {
                     concerns_all = matches!(event, Event::Reset(_));
                     profiles.apply(event).into_iter().for_each(|name| queue.add(name));
                 }
-                Some(Ended { name, problem, is_done }) = running.next() => {
+                Some((name, (problem, next))) = running.next() => {
                     reports.extend(reporter.set(&name, problem));
-                    queue.finish(name, retry_unless(is_done));
+                    queue.finish(name, next);
                 }
                 Some(()) = reports.next() => {}
                 () = queue.ready(), if profiles.is_listed() => if let Some(name) = queue.take_one() {
@@ -123,9 +117,10 @@ impl Publisher<'_> {
     }
 
     /// Plans now, and gives the work of carrying that out.
-    fn reconcile(&self, name: String, found: Option<&Profile>) -> BoxFuture<'_, Ended> {
-        let (mut state, integrations) = (self.fleet.state(), self.fleet.policy.integrations());
-        let has_kubeconfig = state.kubeconfigs(&self.entry.namespace).exists(&name);
+    fn reconcile(&self, name: String, found: Option<&Profile>) -> BoxFuture<'_, (String, Outcome)> {
+        let (state, integrations) = (self.fleet.state(), self.fleet.hub.policy.integrations());
+        let key = Key::namespaced(&self.entry.namespace, &name);
+        let has_kubeconfig = state.kubeconfigs.get(&key).copied();
         let planned = state.clusters().zip(integrations.ok());
         let planned = planned.map(|(clusters, integrations)| {
             let inventory = Inventory {
@@ -144,62 +139,41 @@ impl Publisher<'_> {
             )
         });
         Box::pin(async move {
-            let (problem, is_done) = match planned {
-                Some((step, seen, about)) => self.carry_out(step, &seen, about).await,
+            match planned {
+                Some((step, seen, about)) => (name, self.carry_out(step, &seen, about).await),
                 // A watch has yet to list. When it has, every name is queued again.
-                None => (None, true),
-            };
-            Ended {
-                name,
-                problem,
-                is_done,
+                None => (name, (None, Next::OnChange)),
             }
         })
     }
 
-    /// Gives the problem, if any, and whether the work is done.
-    async fn carry_out(
-        &self,
-        step: Step,
-        seen: &Seen,
-        about: Option<ObjectReference>,
-    ) -> (Option<Problem>, bool) {
-        let problem = |reason, note| {
-            Some(Problem {
-                reason,
-                note,
-                about,
-                waits_for: None,
-            })
-        };
+    async fn carry_out(&self, step: Step, seen: &Seen, about: Option<ObjectReference>) -> Outcome {
         let reason = match &step {
-            Step::Nothing => return (None, true),
+            Step::Nothing => return (None, Next::OnChange),
             Step::Blocked(obstacle) => {
-                return (problem(obstacle.reason(), obstacle.to_string()), true);
+                let problem = Problem {
+                    reason: obstacle.reason(),
+                    note: obstacle.to_string(),
+                    about,
+                    waits_for: None,
+                };
+                return (Some(problem), Next::OnChange);
             }
             Step::Delete(_) => "NotRemoved",
             _ => "NotWritten",
         };
         let started = Instant::now();
-        let written = match within(TIMEOUT, self.write(step, seen))
-            .await
-            .map_err(Into::into)
-            .flatten()
-        {
+        let written = within(TIMEOUT, self.write(step, seen)).await;
+        let outcome = match written.map_err(Into::into).flatten() {
+            Ok(true) => (None, Next::OnChange),
+            Err(error) if !is_conflict(error.as_ref()) => {
+                (Some(Problem::failure(reason, &error, about)), Next::Retry)
+            }
             // The plan was made from a watch that lagged.
-            Err(error) if is_conflict(error.as_ref()) => Ok(false),
-            other => other,
+            _ => (None, Next::Retry),
         };
-        self.fleet
-            .context
-            .record_reconcile(written.is_ok(), started.elapsed());
-        match written {
-            Ok(is_done) => (None, is_done),
-            Err(error) => (
-                problem(reason, format!("{}; will retry", describe(error.as_ref()))),
-                false,
-            ),
-        }
+        (self.fleet.hub.context).record_reconcile(outcome.0.is_none(), started.elapsed());
+        outcome
     }
 
     /// Each write is conditional on the profile's version. Says whether the plan still held.
@@ -235,10 +209,7 @@ impl Publisher<'_> {
                 if !is_still || !self.fleet.is_in_force(self.entry, seen).await? {
                     return Ok(false);
                 }
-                let unchanged = DeleteParams::default().preconditions(Preconditions {
-                    uid: profile.uid(),
-                    resource_version: profile.resource_version(),
-                });
+                let unchanged = fleet_client::unchanged(&profile.metadata);
                 api.delete(&profile.name_any(), &unchanged).await.map(drop)
             }
         };

@@ -20,6 +20,22 @@ pub struct Problem {
     pub waits_for: Option<String>,
 }
 
+impl Problem {
+    /// A write has failed, and is tried again.
+    pub fn failure(
+        reason: &'static str,
+        error: &anyhow::Error,
+        about: Option<ObjectReference>,
+    ) -> Self {
+        Self {
+            reason,
+            note: format!("{}; will retry", fleet_client::explain(error.as_ref())),
+            about,
+            waits_for: None,
+        }
+    }
+}
+
 /// Its series go when it is dropped.
 pub struct Reporter {
     events: Events,
@@ -71,10 +87,7 @@ impl Reporter {
         let about = about.filter(|_| is_news)?;
         Some(Box::pin(async move {
             events.warning(&about, "Publish", reason, &note).await;
-            events.forget(&Key {
-                namespace: about.namespace,
-                name: about.name.unwrap_or_default(),
-            });
+            events.forget(&Key::from(&about));
         }))
     }
 

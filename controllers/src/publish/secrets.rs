@@ -8,30 +8,27 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result};
 use fleet_client::watch::Event;
 use fleet_core::keys::label::COPY_OF;
-use fleet_tools::Cluster;
-use fleet_tools::Tool;
 use fleet_tools::argocd::is_imported;
 use fleet_tools::copies::{
-    Clusters, Destination, Format, Found, Obstacle, Step, cluster_of, data_alone,
+    Clusters, CopyRecords, Destination, Format, Found, Obstacle, Step, cluster_of, data_alone,
 };
 use fleet_tools::integrations::Publish;
-use futures::StreamExt;
+use fleet_tools::{Cluster, Tool};
+use futures::{FutureExt, StreamExt};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ObjectReference, Secret};
-use kube::runtime::watcher::Config;
 use kube::{Api, Resource, ResourceExt};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::fleet::{Fleet, Seen};
+use super::fleet::{PublishContext, Seen};
 use super::hook::Hook;
-use super::recording::Recording;
+use super::new_queue;
 use super::report::{Problem, Reporter};
 use super::write::{Verb, Write, Written};
-use super::{new_queue, retry_unless};
 use crate::hub::reference;
-use crate::runtime::{Change, Next, Queue, describe};
+use crate::runtime::{Change, Key, Next, Queue};
 
 /// An import stores a cluster first, and adopts Argo CD's Secret a moment later.
 const TIME_TO_ADOPT: SignedDuration = SignedDuration::from_secs(3);
@@ -39,7 +36,7 @@ const TIME_TO_ADOPT: SignedDuration = SignedDuration::from_secs(3);
 const NOT_WRITTEN: &str = "NotWritten";
 
 struct Publisher {
-    fleet: Arc<Fleet>,
+    fleet: Arc<PublishContext>,
     format: &'static dyn Format,
     entry: Arc<Publish>,
     hook: Arc<Hook>,
@@ -47,50 +44,53 @@ struct Publisher {
     destination: Option<Destination>,
     queue: Queue,
     reporter: Reporter,
-    tasks: JoinSet<Ended>,
+    tasks: JoinSet<(String, Ended)>,
 }
 
-/// A task that has ended, for the cluster of that name.
+/// How a task for one cluster has ended.
 enum Ended {
-    Write {
-        cluster: String,
-        secret: String,
-        about: Box<ObjectReference>,
-        verb: Verb,
-        outcome: Result<Written>,
+    Written(Next),
+    /// `claimed` names the Secret whose claim on a server and a name is to be released.
+    NotWritten {
+        claimed: Option<String>,
+        problem: Option<Box<Problem>>,
     },
-    Recording {
-        cluster: String,
-        about: Box<ObjectReference>,
-        /// It was for the cluster's new name, so no watch brings this name up again.
-        is_for_another: bool,
-        outcome: Result<Written>,
-    },
-    Event {
-        cluster: String,
-        is_done: bool,
-    },
+    /// The Event about a problem is written.
+    Reported(Next),
+}
+
+impl Ended {
+    fn not_written(
+        claimed: Option<String>,
+        error: Option<anyhow::Error>,
+        reason: &'static str,
+        about: ObjectReference,
+    ) -> Self {
+        let problem = error.map(|error| Problem::failure(reason, &error, Some(about)).into());
+        Self::NotWritten { claimed, problem }
+    }
 }
 
 /// What is to be done for one cluster.
 enum Planned {
     Write(Write, ObjectReference),
-    Record(Recording, ObjectReference),
+    /// The cluster, under any name, and the record of its copies that it is to have.
+    Record(Cluster, CopyRecords),
     Rest(Option<Problem>),
     /// It is too early to tell whether anything is wrong.
     Later,
 }
 
 pub async fn run(
-    fleet: Arc<Fleet>,
+    fleet: Arc<PublishContext>,
     format: &'static dyn Format,
     entry: Publish,
     reporter: Reporter,
 ) -> Result<()> {
     let mut changes = fleet.subscribe();
-    let api = Api::<Secret>::namespaced(fleet.context.client.clone(), &entry.namespace);
+    let api = Api::<Secret>::namespaced(fleet.hub.context.client.clone(), &entry.namespace);
     let read = move |secret| Found::read(entry.kind, secret);
-    let mut secrets = fleet.context.objects(api, Config::default(), read);
+    let mut secrets = fleet.hub.context.objects(api, None, read);
     let mut this = Publisher {
         fleet,
         format,
@@ -189,8 +189,8 @@ impl Publisher {
         };
         let (write, about) = match planned {
             Planned::Write(write, about) => (write, about),
-            Planned::Record(recording, about) => return self.record(cluster, recording, about),
-            Planned::Rest(problem) => return self.report(cluster, problem, true),
+            Planned::Record(owner, records) => return self.record(cluster, owner, records),
+            Planned::Rest(problem) => return self.report(cluster, problem, Next::OnChange),
             Planned::Later => return self.queue.finish(cluster, Next::Retry),
         };
         if let Some(destination) = self
@@ -205,27 +205,37 @@ impl Publisher {
         let send = async move {
             let started = Instant::now();
             let outcome = write.send(&fleet, &entry, &hook).await;
-            (fleet.context).record_reconcile(outcome.is_ok(), started.elapsed());
-            Ended::Write {
-                cluster,
-                secret: write.copy.name_any(),
-                about: about.into(),
-                verb: write.verb,
-                outcome,
+            (fleet.hub.context).record_reconcile(outcome.is_ok(), started.elapsed());
+            let (secret, is_delete) = (write.copy.name_any(), write.verb == Verb::Delete);
+            if !matches!(outcome, Ok(Written::Done)) {
+                let reason = if is_delete { "NotRemoved" } else { NOT_WRITTEN };
+                return (
+                    cluster,
+                    Ended::not_written(Some(secret), outcome.err(), reason, about),
+                );
             }
+            if is_delete {
+                tracing::info!(cluster, secret, "removed the copy");
+            }
+            (cluster, Ended::Written(Next::OnChange))
         };
         self.tasks.spawn(send.in_current_span());
     }
 
-    fn record(&mut self, cluster: String, recording: Recording, about: ObjectReference) {
-        let hub = self.fleet.context.client.clone();
+    fn record(&mut self, cluster: String, owner: Cluster, records: CopyRecords) {
+        let (registry, about) = (self.fleet.hub.registry(), reference(&owner));
+        let is_renamed = owner.name() != cluster;
         let send = async move {
-            Ended::Recording {
-                outcome: recording.send(&hub).await,
-                is_for_another: recording.cluster != cluster,
-                cluster,
-                about: about.into(),
-            }
+            let ended = match fleet_registry::copies::record(&registry, owner, &records).await {
+                Ok(()) if !is_renamed => Ended::Written(Next::OnChange),
+                // No watch brings up a former name again, and a conflict means that the watch lags.
+                Ok(()) | Err(fleet_registry::Error::Conflict) => Ended::Written(Next::Retry),
+                Err(error) => {
+                    let error = anyhow::Error::new(error).context("cannot record the copy");
+                    Ended::not_written(None, Some(error), "NotRecorded", about)
+                }
+            };
+            (cluster, ended)
         };
         self.tasks.spawn(send.in_current_span());
     }
@@ -237,81 +247,32 @@ impl Publisher {
         };
         let is_member = clusters.by_name.contains_key(cluster);
         let exists = is_member.then(|| destination.has_copy(&clusters.namespace, cluster));
-        state
-            .kubeconfigs(&self.entry.namespace)
-            .set(cluster, exists);
+        state.set_kubeconfig(Key::namespaced(&self.entry.namespace, cluster), exists);
     }
 
-    fn end(&mut self, ended: Ended) {
-        let (cluster, secret, about, verb, outcome) = match ended {
-            Ended::Event { cluster, is_done } => {
-                return self.queue.finish(cluster, retry_unless(is_done));
+    fn end(&mut self, (cluster, ended): (String, Ended)) {
+        match ended {
+            Ended::Written(next) => self.report(cluster, None, next),
+            Ended::Reported(next) => self.queue.finish(cluster, next),
+            Ended::NotWritten { claimed, problem } => {
+                if let Some((destination, secret)) = self.destination.as_mut().zip(claimed) {
+                    destination.release(&secret);
+                    (self.reporter.waiting_for(&secret)).for_each(|name| self.queue.add(name));
+                }
+                match problem {
+                    Some(problem) => self.report(cluster, Some(*problem), Next::Retry),
+                    None => self.queue.finish(cluster, Next::Retry),
+                }
             }
-            Ended::Recording {
-                cluster,
-                about,
-                is_for_another,
-                outcome,
-            } => {
-                return match outcome {
-                    Ok(Written::Done) => self.report(cluster, None, !is_for_another),
-                    Ok(Written::Stale) => self.queue.finish(cluster, Next::Retry),
-                    Err(error) => self.fail(cluster, "NotRecorded", &error, *about),
-                };
-            }
-            Ended::Write {
-                cluster,
-                secret,
-                about,
-                verb,
-                outcome,
-            } => (cluster, secret, about, verb, outcome),
-        };
-        if matches!(outcome, Ok(Written::Done)) {
-            if verb == Verb::Delete {
-                tracing::info!(cluster, secret, "removed the copy");
-            }
-            return self.report(cluster, None, true);
         }
-        if let Some(destination) = &mut self.destination {
-            destination.release(&secret);
-            (self.reporter.waiting_for(&secret)).for_each(|name| self.queue.add(name));
-        }
-        let Err(error) = outcome else {
-            return self.queue.finish(cluster, Next::Retry);
-        };
-        let reason = match verb {
-            Verb::Delete => "NotRemoved",
-            Verb::Create | Verb::Update => NOT_WRITTEN,
-        };
-        self.fail(cluster, reason, &error, *about);
-    }
-
-    fn fail(
-        &mut self,
-        cluster: String,
-        reason: &'static str,
-        error: &anyhow::Error,
-        about: ObjectReference,
-    ) {
-        let problem = Problem {
-            reason,
-            note: format!("{}; will retry", describe(error.as_ref())),
-            about: Some(about),
-            waits_for: None,
-        };
-        self.report(cluster, Some(problem), false);
     }
 
     /// Ends the work on `cluster`, once any Event is written.
-    fn report(&mut self, cluster: String, problem: Option<Problem>, is_done: bool) {
+    fn report(&mut self, cluster: String, problem: Option<Problem>, next: Next) {
         let Some(event) = self.reporter.set(&cluster, problem) else {
-            return self.queue.finish(cluster, retry_unless(is_done));
+            return self.queue.finish(cluster, next);
         };
-        let write = async move {
-            event.await;
-            Ended::Event { cluster, is_done }
-        };
+        let write = event.map(move |()| (cluster, Ended::Reported(next)));
         self.tasks.spawn(write.in_current_span());
     }
 }
@@ -367,9 +328,7 @@ fn plan(
             (Verb::Update, wanted, fallback)
         }
         Step::Delete(copy) => match destination.record_before_delete(clusters, copy) {
-            Some((owner, records)) => {
-                return Planned::Record(Recording::new(owner, &records), reference(owner));
-            }
+            Some((owner, records)) => return Planned::Record(owner.clone(), records),
             None => (Verb::Delete, Box::new(copy.clone()), None),
         },
     };
@@ -390,8 +349,8 @@ fn plan(
 
 fn plan_record(clusters: &Clusters, destination: &Destination, name: &str) -> Option<Planned> {
     let cluster = clusters.by_name.get(name)?;
-    let recording = Recording::new(cluster, &destination.record(clusters, cluster)?);
-    Some(Planned::Record(recording, reference(cluster)))
+    let records = destination.record(clusters, cluster)?;
+    Some(Planned::Record(cluster.clone(), records))
 }
 
 fn is_new(cluster: &Cluster) -> bool {

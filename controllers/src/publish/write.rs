@@ -11,16 +11,15 @@ use fleet_client::{found, has_code};
 use fleet_core::keys::annotation::FORCE_DETACH_UNTIL;
 use fleet_tools::integrations::Publish;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{DeleteParams, Preconditions};
 use kube::{Api, ResourceExt};
 use tokio::time::timeout;
 
-use super::fleet::{Fleet, Seen};
+use super::fleet::{PublishContext, Seen};
 use super::hook::Hook;
 use crate::runtime::post_params;
 
 /// Longer than the webhook may take over a delete.
-pub const TIMEOUT: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verb {
@@ -51,7 +50,12 @@ pub enum Written {
 }
 
 impl Write {
-    pub async fn send(&self, fleet: &Fleet, entry: &Publish, hook: &Hook) -> Result<Written> {
+    pub async fn send(
+        &self,
+        fleet: &PublishContext,
+        entry: &Publish,
+        hook: &Hook,
+    ) -> Result<Written> {
         let verb = match self.verb {
             Verb::Create => "create",
             Verb::Update => "update",
@@ -62,7 +66,12 @@ impl Write {
         written.with_context(|| format!("cannot {verb} Secret {}", self.copy.name_any()))
     }
 
-    async fn try_send(&self, fleet: &Fleet, entry: &Publish, hook: &Hook) -> Result<Written> {
+    async fn try_send(
+        &self,
+        fleet: &PublishContext,
+        entry: &Publish,
+        hook: &Hook,
+    ) -> Result<Written> {
         for seen in self.grounds.iter().filter(|_| self.verb != Verb::Create) {
             // Read the policy after the cluster: the cluster may be missing only because the
             // registry has moved to another namespace.
@@ -75,7 +84,7 @@ impl Write {
                 return Ok(Written::Stale);
             }
         }
-        let secrets = Api::<Secret>::namespaced(fleet.context.client.clone(), &entry.namespace);
+        let secrets = Api::<Secret>::namespaced(fleet.hub.context.client.clone(), &entry.namespace);
         let (copy, name) = (&*self.copy, self.copy.name_any());
         let send = async {
             if self.needs_hook {
@@ -117,10 +126,7 @@ impl Write {
                 None => return Ok(false),
             }
         }
-        let unchanged = DeleteParams::default().preconditions(Preconditions {
-            uid: copy.uid(),
-            resource_version: copy.resource_version(),
-        });
+        let unchanged = fleet_client::unchanged(&copy.metadata);
         Ok(found(secrets.delete(&name, &unchanged).await)?.is_some())
     }
 }

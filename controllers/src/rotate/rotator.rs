@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
+use fleet_client::explain;
 use fleet_core::login::Access;
 use fleet_registry::rotate::{self, Token};
 use fleet_registry::{DryRun, Error, Registry};
@@ -16,7 +17,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::Settings;
 use crate::capi;
 use crate::hub::{Hub, reference};
-use crate::runtime::{Backoff, ClusterGauge, Key, describe};
+use crate::runtime::{AddMetric, Backoff, ClusterGauge, Key};
 
 /// Also how often the wall clock is read, since timers stand still while a machine is suspended.
 const LONGEST_WAIT: Duration = Duration::from_hours(1);
@@ -33,12 +34,6 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn register(registry: &mut prometheus_client::registry::Registry) -> Self {
-        let rotations = Counter::default();
-        registry.register(
-            "fleet_token_rotations",
-            "Rotations that ended well",
-            rotations.clone(),
-        );
         Self {
             created: ClusterGauge::register(
                 registry,
@@ -50,7 +45,7 @@ impl Metrics {
                 "fleet_member_token_rotation_failures",
                 "Failures in a row to replace the member's token, or to revoke the earlier one",
             ),
-            rotations,
+            rotations: registry.add("fleet_token_rotations", "Rotations that ended well"),
         }
     }
 }
@@ -119,7 +114,7 @@ impl Rotator {
                     Tried::Unknown(error) => {
                         tracing::info!(
                             cluster = name,
-                            error = describe(error.as_ref()),
+                            error = explain(error.as_ref()),
                             "cannot check the tokens; will retry"
                         );
                         failures += i64::from(time_left.is_zero());
@@ -194,7 +189,7 @@ impl Rotator {
             .context
             .record_reconcile(outcome.is_ok(), started.elapsed());
         if let Err(error) = outcome {
-            let note = format!("will try again after this: {}", describe(error.as_ref()));
+            let note = format!("will try again after this: {}", explain(error.as_ref()));
             events
                 .warning(&about, ACTION, "RotationFailed", &note)
                 .await;

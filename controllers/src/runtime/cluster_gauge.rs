@@ -4,6 +4,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
+use super::AddMetric;
+
 type Labels = [(&'static str, String); 1];
 
 #[derive(Clone)]
@@ -17,9 +19,7 @@ pub struct Series {
 
 impl ClusterGauge {
     pub fn register(registry: &mut Registry, name: &str, help: &str) -> Self {
-        let family = Family::default();
-        registry.register(name, help, family.clone());
-        Self(family)
+        Self(registry.add(name, help))
     }
 
     pub fn series(&self, cluster: &str) -> Series {

@@ -11,7 +11,6 @@ use futures::future::{Either, select};
 use futures::stream::{BoxStream, StreamExt};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::ApiResource;
-use kube::runtime::watcher::Config;
 use serde::Deserialize;
 
 use super::CustomObject;
@@ -57,7 +56,6 @@ impl Context {
     pub fn served(&self, crd: &Crd) -> BoxStream<'static, Option<ApiResource>> {
         let (context, crd, name) = (self.clone(), *crd, crd.name());
         let api = self.typed_api(&ApiResource::erase::<CustomResourceDefinition>(&()), None);
-        let config = Config::default().fields(&format!("metadata.name={name}"));
         let identify = move |definition: Definition| {
             Some((served_as(&crd, &definition)?, definition.metadata.uid))
         };
@@ -83,7 +81,7 @@ impl Context {
             }
             Some(state.map(|(resource, _)| resource))
         };
-        self.objects(api, config, identify)
+        self.objects(api, Some(&crd.name()), identify)
             .filter_map(move |event| ready(announcement(event)))
             .boxed()
     }

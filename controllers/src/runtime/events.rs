@@ -8,14 +8,13 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use fleet_client::status;
+use fleet_client::{explain, status};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Client;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 
-use super::errors::describe;
 use super::key::Key;
-use super::mutex::lock;
+use super::lock;
 use crate::name::Name;
 
 /// The API's limit.
@@ -70,7 +69,7 @@ impl Events {
         lock(&self.published).remove(key);
     }
 
-    async fn publish(
+    pub async fn publish(
         &self,
         type_: EventType,
         about: &ObjectReference,
@@ -78,10 +77,7 @@ impl Events {
         reason: &str,
         note: &str,
     ) {
-        let key = Key {
-            namespace: about.namespace.clone(),
-            name: about.name.clone().unwrap_or_default(),
-        };
+        let key = Key::from(about);
         let note = &note[..note.floor_char_boundary(NOTE_BYTES)];
         let topic = (about.uid.clone(), action.to_owned());
         let content = (reason.to_owned(), note.to_owned());
@@ -105,7 +101,7 @@ impl Events {
         let (error, code) =
             match tokio::time::timeout(TIMEOUT, recorder.publish(&event, about)).await {
                 Ok(Ok(())) => return,
-                Ok(Err(error)) => (describe(&error), status(&error).map(|status| status.code)),
+                Ok(Err(error)) => (explain(&error), status(&error).map(|status| status.code)),
                 Err(elapsed) => (elapsed.to_string(), None),
             };
         if matches!(code, None | Some(429 | 500..))

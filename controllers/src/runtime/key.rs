@@ -1,5 +1,6 @@
 //! An object's namespace and name.
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
 
 /// Which object of a known kind.
@@ -38,6 +39,15 @@ impl std::fmt::Display for Key {
         match &self.namespace {
             Some(namespace) => write!(f, "{namespace}/{}", self.name),
             None => f.write_str(&self.name),
+        }
+    }
+}
+
+impl From<&ObjectReference> for Key {
+    fn from(object: &ObjectReference) -> Self {
+        Self {
+            namespace: object.namespace.clone(),
+            name: object.name.clone().unwrap_or_default(),
         }
     }
 }

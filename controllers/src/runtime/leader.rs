@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::ensure;
+use fleet_client::explain;
 use fleet_client::query::Query;
 use fleet_client::watch::Watcher;
 use fleet_core::keys::{CONTROLLERS as NAME, SYSTEM_NAMESPACE, annotation};
@@ -22,7 +23,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::{Api, Client, ResourceExt};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::errors::{describe, is_conflict};
+use super::errors::is_conflict;
 use super::field_manager::post_params;
 
 const LONGEST_DURATION: Duration = Duration::from_secs(3600);
@@ -125,7 +126,7 @@ impl LeaderElector {
                 Ok(Ok(None)) => {}
                 Ok(Err(error)) if is_conflict(&error) => {}
                 Ok(Err(error)) => {
-                    tracing::warn!(error = describe(&error), "cannot stand for the Lease")
+                    tracing::warn!(error = explain(&error), "cannot stand for the Lease")
                 }
                 Err(_) => tracing::warn!("cannot stand for the Lease: the hub does not answer"),
             }
@@ -250,7 +251,7 @@ impl Leadership<'_> {
                 }
                 Ok(Ok(None)) => return false,
                 Ok(Err(error)) => {
-                    tracing::warn!(error = describe(&error), "cannot renew the Lease")
+                    tracing::warn!(error = explain(&error), "cannot renew the Lease")
                 }
                 Err(_) => tracing::warn!("cannot renew the Lease: the hub does not answer"),
             }

@@ -6,11 +6,24 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::Registry;
+use prometheus_client::registry::{Metric, Registry};
 
 use crate::name::Name;
 
 type Labels = Vec<(&'static str, String)>;
+
+pub trait AddMetric {
+    /// Registers a new metric, and gives it.
+    fn add<M: Metric + Clone + Default>(&mut self, name: &str, help: &str) -> M;
+}
+
+impl AddMetric for Registry {
+    fn add<M: Metric + Clone + Default>(&mut self, name: &str, help: &str) -> M {
+        let metric = M::default();
+        self.register(name, help, metric.clone());
+        metric
+    }
+}
 
 #[derive(Clone)]
 pub(crate) struct Metrics {
@@ -23,42 +36,21 @@ pub(crate) struct Metrics {
 
 impl Metrics {
     pub fn register(registry: &mut Registry) -> Self {
-        let metrics = Self {
-            leader: Gauge::default(),
-            reconciles: Family::default(),
-            reconcile_seconds: Family::new_with_constructor(|| {
-                Histogram::new(exponential_buckets(0.005, 3.0, 9))
-            }),
-            watch_errors: Family::default(),
-            crd_served: Family::default(),
-        };
         let registry = registry.sub_registry_with_prefix("fleet_controller");
-        registry.register(
-            "leader",
-            "Whether this replica leads",
-            metrics.leader.clone(),
-        );
-        registry.register(
-            "reconciles",
-            "Passes, by result",
-            metrics.reconciles.clone(),
-        );
+        let durations: Family<_, _> =
+            Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.005, 3.0, 9)));
         registry.register(
             "reconcile_duration_seconds",
-            "How long passes take",
-            metrics.reconcile_seconds.clone(),
+            "How long reconciling takes",
+            durations.clone(),
         );
-        registry.register(
-            "watch_errors",
-            "Lists and watches that failed",
-            metrics.watch_errors.clone(),
-        );
-        registry.register(
-            "crd_served",
-            "Whether a CRD that a controller uses is served",
-            metrics.crd_served.clone(),
-        );
-        metrics
+        Self {
+            leader: registry.add("leader", "Whether this replica leads"),
+            reconciles: registry.add("reconciles", "Reconciliations, by result"),
+            reconcile_seconds: durations,
+            watch_errors: registry.add("watch_errors", "Lists and watches that failed"),
+            crd_served: registry.add("crd_served", "Whether a CRD that is used is served"),
+        }
     }
 
     pub fn set_leading(&self, leading: bool) {

@@ -32,7 +32,8 @@ pub struct Queue<K = String> {
     concurrency: usize,
     retry: Backoff,
     waiting: HashMap<K, Cause>,
-    /// The order of `waiting`. Either may still list a key that has been taken through the other.
+    /// The order in which the keys of `waiting` are taken. A swept key that then changes is in both
+    /// lists, and [`Self::take`] skips its second entry.
     changed: VecDeque<K>,
     swept: VecDeque<K>,
     running: HashSet<K>,
@@ -40,7 +41,7 @@ pub struct Queue<K = String> {
     timers: HashMap<K, Instant>,
     /// `timers`, the earliest first.
     by_time: BTreeSet<(Instant, K)>,
-    timer_was_last: bool,
+    last_take_was_timer: bool,
 }
 
 impl<K: Clone + Ord + Hash> Queue<K> {
@@ -55,7 +56,7 @@ impl<K: Clone + Ord + Hash> Queue<K> {
             failing: HashMap::new(),
             timers: HashMap::new(),
             by_time: BTreeSet::new(),
-            timer_was_last: false,
+            last_take_was_timer: false,
         }
     }
 
@@ -87,7 +88,7 @@ impl<K: Clone + Ord + Hash> Queue<K> {
         }
     }
 
-    /// The time from which [`Self::take`] may give something, or `None` if that takes another call.
+    /// When [`Self::take`] next has a key. `None` if the queue is empty, or if `concurrency` keys are running.
     pub fn ready_at(&self) -> Option<Instant> {
         if self.running.len() >= self.concurrency {
             None
@@ -112,7 +113,7 @@ impl<K: Clone + Ord + Hash> Queue<K> {
     pub fn take(&mut self, limit: usize, now: Instant) -> Vec<K> {
         let due = self.by_time.first().filter(|(at, _)| *at <= now);
         let (due, mut keys) = (due.map(|(_, key)| key.clone()), Vec::new());
-        while (due.is_none() || self.timer_was_last)
+        while (due.is_none() || self.last_take_was_timer)
             && keys.len() < limit
             && let Some(key) = self.changed.pop_front().or_else(|| self.swept.pop_front())
         {
@@ -120,8 +121,8 @@ impl<K: Clone + Ord + Hash> Queue<K> {
                 keys.push(key);
             }
         }
-        self.timer_was_last = keys.is_empty() && due.is_some();
-        keys.extend(due.filter(|_| self.timer_was_last));
+        self.last_take_was_timer = keys.is_empty() && due.is_some();
+        keys.extend(due.filter(|_| self.last_take_was_timer));
         for key in &keys {
             self.waiting.remove(key);
             self.set_timer(key, None);
@@ -161,9 +162,10 @@ impl<K: Clone + Ord + Hash> Queue<K> {
         self.waiting.len() + self.running.len()
     }
 
-    /// How many keys failed when they were last worked on.
+    /// How many keys have failed, and wait to be tried again.
     pub fn failing(&self) -> usize {
-        self.failing.len()
+        let is_running = |key: &&K| self.failing.contains_key(key);
+        self.failing.len() - self.running.iter().filter(is_running).count()
     }
 
     fn set_timer(&mut self, key: &K, at: Option<Instant>) {

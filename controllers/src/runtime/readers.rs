@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use futures::stream::{self, BoxStream, Stream, StreamExt};
 
 use super::key::Key;
-use super::mutex::lock;
+use super::lock;
 use super::watch::Change;
 
 /// For one watched kind, the reconciled objects that read each object of that kind.

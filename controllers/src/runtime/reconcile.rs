@@ -8,17 +8,17 @@ use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
 use fleet_client::backoff::Backoff;
+use fleet_client::explain;
 use fleet_client::watch::Store;
 use futures::stream::{BoxStream, FuturesUnordered, StreamExt};
 use kube::Resource;
 use kube::api::{ApiResource, DynamicObject};
 use kube::core::DynamicResourceScope;
-use kube::runtime::watcher::Config;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 
 use super::context::Context;
-use super::errors::{describe, is_conflict};
+use super::errors::is_conflict;
 use super::key::Key;
 use super::queue::{Next, Queue};
 use super::watch::Change;
@@ -54,7 +54,7 @@ impl Context {
             object.meta_mut().managed_fields = None;
             (Key::of(&object), Arc::new(object))
         };
-        let mut events = self.objects(self.typed_api(resource, None), Config::default(), read);
+        let mut events = self.objects(self.typed_api(resource, None), None, read);
         let (mut objects, mut queue) = (Store::default(), Queue::<Key>::new(CONCURRENCY, RETRY));
         let mut wakes = wakes.fuse();
         let mut running = FuturesUnordered::new();
@@ -98,7 +98,7 @@ impl Context {
             .err()
             .filter(|error| !is_conflict(&***error));
         if let Some(error) = failure {
-            tracing::warn!(object = %key, error = describe(error.as_ref()), "reconciling failed; will retry");
+            tracing::warn!(object = %key, error = explain(error.as_ref()), "reconciling failed; will retry");
         }
         self.record_reconcile(failure.is_none(), started.elapsed());
         (key, outcome.unwrap_or(Next::Retry))

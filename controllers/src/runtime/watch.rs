@@ -8,7 +8,6 @@ use fleet_client::backoff::Backoff;
 use fleet_client::query::Query;
 use fleet_client::watch::{Event, Watcher};
 use futures::stream::{BoxStream, StreamExt};
-use kube::runtime::watcher;
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
@@ -37,12 +36,12 @@ impl Context {
             .on_failure(move || metrics.record_watch_error(name))
     }
 
-    /// An endless watch that keeps what `read` makes of each object. Of `config`, only the
-    /// selectors apply.
+    /// An endless watch that keeps what `read` makes of each object. With a `name`, it is
+    /// only of the objects of that name.
     pub(crate) fn objects<K, T>(
         &self,
         api: Api<K>,
-        config: watcher::Config,
+        name: Option<&str>,
         read: impl Fn(K) -> T + Send + Sync + 'static,
     ) -> BoxStream<'static, Event<T>>
     where
@@ -50,27 +49,24 @@ impl Context {
         T: Send + 'static,
     {
         let mut query = Query::of(&api);
-        if let Some(labels) = &config.label_selector {
-            query = query.labelled(labels);
-        }
-        if let Some(fields) = &config.field_selector {
-            query = query.with_fields(fields);
+        if let Some(name) = name {
+            query = query.named(name);
         }
         self.watcher(api.into_client()).objects(query, read)
     }
 
     /// The names of what changes; no object is kept. Give it an `Api<PartialObjectMeta<K>>`, and no
     /// object's content is even sent.
-    pub fn changes<K>(&self, api: Api<K>, config: watcher::Config) -> BoxStream<'static, Change>
+    pub fn changes<K>(&self, api: Api<K>, name: Option<&str>) -> BoxStream<'static, Change>
     where
-        K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
+        K: Resource + DeserializeOwned,
     {
         let change = |event| match event {
             Event::Apply(key) | Event::Delete(key) => Some(Change::One(key)),
             Event::Reset(_) => Some(Change::All),
             Event::Heartbeat | Event::Failed(_) => None,
         };
-        self.objects(api, config, |object| Key::of(&object))
+        self.objects(api, name, |object| Key::of(&object))
             .filter_map(move |event| ready(change(event)))
             .boxed()
     }

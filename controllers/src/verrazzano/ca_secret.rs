@@ -6,7 +6,6 @@
 use anyhow::Context as _;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{DeleteParams, Preconditions};
 use kube::{Api, ResourceExt};
 
 use super::keys::OWNER;
@@ -85,10 +84,7 @@ impl<'a> CaSecret<'a> {
             return self.write(&secret).await;
         }
         // Conditional on the version, so that a key added since the read is not lost.
-        let params = DeleteParams::default().preconditions(Preconditions {
-            uid: secret.uid(),
-            resource_version: secret.resource_version(),
-        });
+        let params = fleet_client::unchanged(&secret.metadata);
         let deleted = fleet_client::found(self.secrets.delete(&self.name, &params).await);
         deleted
             .map(drop)

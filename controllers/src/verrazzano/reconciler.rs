@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use anyhow::Context as _;
-use fleet_client::found;
+use fleet_client::{explain, found};
 use fleet_tools::capi;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ApiResource, DeleteParams};
@@ -20,8 +20,7 @@ use super::settings::Settings;
 use super::workload::{Versions, Workload};
 use crate::kubeconfig_secret;
 use crate::runtime::{
-    CapiCluster, Context, Key, Next, Readers, Reconciler, describe, finalizer, is_conflict,
-    jittered, lock,
+    CapiCluster, Context, Key, Next, Readers, Reconciler, finalizer, is_conflict, jittered, lock,
 };
 
 const FINALIZER: &str = "verrazzano.io/capi-cluster";
@@ -73,7 +72,7 @@ impl Reconciler<CapiCluster> for VerrazzanoReconciler<'_> {
             Err(error) => {
                 if !is_conflict(error.as_ref()) {
                     events
-                        .warning(&about, ACTION, failure, &describe(error.as_ref()))
+                        .warning(&about, ACTION, failure, &explain(error.as_ref()))
                         .await;
                 }
                 Err(error)
@@ -210,7 +209,7 @@ impl<'a> VerrazzanoReconciler<'a> {
         if let Err(error) = clear.await {
             let note = format!(
                 "Verrazzano's objects may remain on the workload cluster, but their credential for the hub is being revoked: {}",
-                describe(error.as_ref())
+                explain(error.as_ref())
             );
             let about = cluster.object_ref(self.clusters);
             self.context

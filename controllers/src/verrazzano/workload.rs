@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
-use fleet_client::{TimedOut, found, status};
+use fleet_client::{TimedOut, explain, found, status};
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
@@ -14,7 +14,7 @@ use super::installation::Installation;
 use super::manifest::Object;
 use super::progress::Readiness;
 use crate::kubeconfig_secret;
-use crate::runtime::{FIELD_MANAGER, describe};
+use crate::runtime::FIELD_MANAGER;
 
 const SYSTEM: &str = "verrazzano-system";
 
@@ -136,7 +136,7 @@ impl Workload {
                     )
                 }
                 // Drop the status code: a conflict is taken for a stale cache, and is not reported.
-                Some(409) => anyhow!(describe(&error)),
+                Some(409) => anyhow!(explain(&error)),
                 _ => error.into(),
             }),
         }

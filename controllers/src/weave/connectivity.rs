@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use fleet_client::probe;
+use fleet_client::{explain, probe};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
 use super::resource::StoredCluster;
 use super::status;
 use crate::kubeconfig_secret;
-use crate::runtime::{Condition, Key, describe, lock};
+use crate::runtime::{Condition, Key, lock};
 
 pub struct Connectivity {
     interval: Duration,
@@ -58,7 +58,7 @@ impl Connectivity {
         }
         let outcome = match self.call(secret).await {
             Ok(()) => status::reachable(),
-            Err(error) => status::unreachable(describe(error.as_ref())),
+            Err(error) => status::unreachable(explain(error.as_ref())),
         };
         let check = Check {
             cache_key,

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail};
+use fleet_client::explain;
 use fleet_core::name::is_dns_subdomain;
 use fleet_tools::capi;
 use k8s_openapi::api::core::v1::Secret;
@@ -15,8 +16,7 @@ use super::connectivity::Connectivity;
 use super::resource::{self, FINALIZER, NO_FINALIZER, Reference, StoredCluster};
 use super::status::{self, Lookup};
 use crate::runtime::{
-    Condition, Conditions, Context, Key, Next, Readers, Reconciler, Saved, describe, finalizer,
-    jittered,
+    Condition, Conditions, Context, Key, Next, Readers, Reconciler, Saved, finalizer, jittered,
 };
 
 const WHILE_SECRET_IS_MISSING: Duration = Duration::from_secs(30);
@@ -255,7 +255,7 @@ async fn read<K: Clone + DeserializeOwned + Debug>(
     match api.get_opt(name).await {
         Ok(Some(object)) => Lookup::Found(object),
         Ok(None) => Lookup::Missing(format!("there is no {kind} {name} in this namespace")),
-        Err(error) => Lookup::Failed(format!("cannot read {kind} {name}: {}", describe(&error))),
+        Err(error) => Lookup::Failed(format!("cannot read {kind} {name}: {}", explain(&error))),
     }
 }
 

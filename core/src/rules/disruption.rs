@@ -59,7 +59,7 @@ impl Disruption {
                 ", whose destination would no longer resolve with this name and server"
             }
             Self::Duplicate => {
-                ", whose destination would be ambiguous with a second cluster of that name"
+                ", which name another Secret's cluster, and would find two clusters of that name"
             }
             Self::SharedAccount => {
                 ", which reach its cluster with Argo CD's token, whose account `argocd cluster rm` goes on to delete"

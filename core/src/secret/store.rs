@@ -104,7 +104,8 @@ fn still_derived(before: SecretView<'_>, written: &Data) -> Option<String> {
     Some(Vec::from_iter(derived).join(",")).filter(|keys| !keys.is_empty())
 }
 
-fn kubeconfig_for(name: &str, connection: &Connection) -> Vec<u8> {
+/// A kubeconfig with one context, `name`, that holds `connection`.
+pub fn kubeconfig_for(name: &str, connection: &Connection) -> Vec<u8> {
     let mut export = Export::default();
     export.add_user(name, &connection.credential);
     export.add_context(name, &connection.server, Some(name), None);

@@ -27,7 +27,7 @@ fn named_by(format: &str, packed: &[u8]) -> Option<BTreeSet<String>> {
     let tracker = format!(r#"{{"spec":{{"compression":{{"type":"{format}","data":"{data}"}}}}}}"#);
     let mut sources = SOURCES.iter();
     let (_, trackers) = sources.find(|(name, _)| name.starts_with("resourcetrackers"))?;
-    let record = trackers.entry(Node::parse(tracker.as_bytes()).unwrap()).record;
+    let record = trackers.entry(Node::parse(tracker.as_bytes()).unwrap());
     Some(
         record
             .clusters

@@ -4,9 +4,10 @@ mod stranded;
 use std::fmt;
 
 use anyhow::{Context, Result};
-use fleet_core::{login::Access, minted::Minted};
+use fleet_core::{keys::annotation::FIRST_UID, login::Access, minted::Minted};
 use fleet_registry::{
     Dependent, Error, Purpose,
+    copies::strays,
     detach::{self, Departed, DetachOptions, Detached, Forgotten, Released, Revoked},
 };
 use fleet_tools::{Cluster, copies::CopyRecords};
@@ -136,6 +137,10 @@ impl Detach {
             Ok(cluster) => {
                 let mut warnings = dropped_limits(&cluster);
                 warnings.extend(rejoin::warning(hub, &cluster));
+                if self.force {
+                    let uses = hub.deadline().run(strays::uses(hub, &cluster, false)).await;
+                    warnings.extend(stranded::warnings(&name, &uses.unwrap_or_default()));
+                }
                 let detached = detach::detach(hub, cluster, options).await;
                 detached.inspect(|_| warnings.into_iter().for_each(ui::warn))
             }
@@ -204,6 +209,12 @@ async fn revoke_forgotten(
     for (minted, revoked) in forgotten.tokens.iter().zip(&forgotten.outcomes) {
         report(name, minted, Released::Own(revoked.clone()));
     }
+    for minted in forgotten.tokens.iter().filter(|_| options.dry_run.is_on()) {
+        ui::note(format_args!(
+            "{name}: would revoke its token of serviceaccount/{}",
+            minted.account
+        ));
+    }
     Ok(forgotten)
 }
 
@@ -233,9 +244,13 @@ fn left(cluster: &str, minted: &Minted) -> String {
     )
 }
 
-fn later(departed: &Departed) -> String {
-    let name = departed.cluster.name();
-    format!("`kubectl fleet detach {name} -p KUBECONFIG` revokes it at any time")
+/// The member knows a token by the name that it was made for, which a renamed cluster no longer has.
+fn later(Departed { cluster, minted }: &Departed) -> String {
+    let command = match cluster.annotation(FIRST_UID) {
+        Some(_) => ui::token_removal(minted),
+        None => format!("kubectl fleet detach {} -p KUBECONFIG", cluster.name()),
+    };
+    format!("`{command}` revokes it at any time")
 }
 
 fn report(cluster: &str, minted: &Minted, released: Released) {

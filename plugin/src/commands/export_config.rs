@@ -9,8 +9,7 @@ use fleet_core::{
     text::first_few,
 };
 use fleet_registry::Gateway;
-use fleet_tools::Cluster;
-use fleet_tools::Member;
+use fleet_tools::{Cluster, Member};
 
 use crate::{
     flags::Global,

@@ -105,7 +105,7 @@ impl LabelFlags {
             let cluster = target.cluster(&hub).await?;
             let edited = match effects.show(&cluster, changes, self.force).await? {
                 Some(leave) => edit::label_and_leave(&hub, cluster, changes, &leave, dry_run).await,
-                None => edit::label(&hub, cluster, changes, dry_run).await,
+                None => edit::edit(&hub, cluster, changes, &Default::default(), dry_run).await,
             };
             let outcome = match edited? {
                 Edited::Changed => "relabelled",

@@ -18,7 +18,7 @@ use fleet_tools::{
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use self::roles::RoleTemplate;
+use self::roles::Role;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,7 +35,7 @@ pub struct Needs {
     pub controller: Option<String>,
     /// The hooks that must select the entry's namespace.
     pub hooks: Vec<String>,
-    roles: Vec<RoleTemplate>,
+    roles: Vec<Role>,
 }
 
 /// A unit test sees to it that the file can be read, and has every kind of entry.
@@ -127,7 +127,7 @@ mod tests {
     #[test]
     fn the_catalogue_has_every_kind_of_entry() {
         for &tool in Tool::ALL {
-            for &list in tool.description().lists {
+            for &list in tool.description().config_sections {
                 let entry = Entry {
                     list,
                     tool,

@@ -147,9 +147,6 @@ pub fn cell(value: Option<impl Display>) -> String {
 }
 
 pub fn labels_cell(labels: &Labels) -> String {
-    labels
-        .iter()
-        .map(|(key, value)| format!("{key}={value}"))
-        .collect::<Vec<_>>()
-        .join(",")
+    let pairs = labels.iter().map(|(key, value)| format!("{key}={value}"));
+    Vec::from_iter(pairs).join(",")
 }

@@ -6,9 +6,10 @@ use std::{
     collections::BTreeSet,
     fmt::Display,
     io::{self, IsTerminal, Write},
-    sync::{LazyLock, Mutex, PoisonError},
+    sync::{LazyLock, Mutex},
 };
 
+use fleet_core::lock;
 use fleet_core::text::{printable, shortened};
 use indicatif::{MultiProgress, ProgressBar};
 
@@ -37,19 +38,12 @@ pub fn warn(message: impl Display) {
 
 /// Keeps [`server_warning`] quiet about these words.
 pub fn expect_warning(words: &str) {
-    WARNED
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .insert(words.to_owned());
+    lock(&WARNED).insert(words.to_owned());
 }
 
 /// The API server's warnings, each once.
 pub fn server_warning(message: &str) {
-    let is_known = WARNED
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .iter()
-        .any(|words| message.ends_with(words));
+    let is_known = lock(&WARNED).iter().any(|words| message.ends_with(words));
     if !is_known {
         expect_warning(message);
         warn(message);

@@ -19,10 +19,7 @@ use fleet_tools::{
     usage::Use,
 };
 use k8s_openapi::api::core::v1::Secret;
-use kube::{
-    Api, ResourceExt,
-    api::{ListParams, Preconditions},
-};
+use kube::{Api, ResourceExt, api::ListParams};
 
 use super::{profiles, strays::Users};
 use crate::{
@@ -75,10 +72,7 @@ pub async fn prune(
             if !dry_run.is_on() {
                 // The limits must be on record before the copy goes, and its absence only after.
                 record(registry, entry.kind, &copy, true).await?;
-                let unchanged = dry_run.delete().preconditions(Preconditions {
-                    uid: copy.uid(),
-                    resource_version: copy.resource_version(),
-                });
+                let unchanged = fleet_client::unchanged(&copy.metadata);
                 let deleted = found(secrets.delete(&copy.name_any(), &unchanged).await);
                 if_unchanged(deleted)?.ok_or(Error::Conflict)?;
                 record(registry, entry.kind, &copy, false).await?;
@@ -101,16 +95,8 @@ async fn record(registry: &Registry, kind: Tool, copy: &Secret, exists: bool) ->
     let mut records = records.map_err(|damage| Error::CopiesUnknown(damage.to_string()))?;
     let record = records.entry(kind, &copy.namespace().unwrap_or_default());
     (record.published, record.limits) = (exists, Limits::of(copy));
-    let annotations = [(COPY_LIMITS.to_owned(), Some(records.to_string()))].into();
-    edit::edit(
-        registry,
-        cluster,
-        &Changes::new(),
-        &annotations,
-        DryRun::None,
-    )
-    .await?;
-    Ok(())
+    let changes = [(COPY_LIMITS.to_owned(), Some(records.to_string()))].into();
+    (edit::edit(registry, cluster, &Changes::new(), &changes, DryRun::None).await).map(drop)
 }
 
 async fn prune_profiles(

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use fleet_core::{
-    keys::{annotation::COPY_LIMITS, label},
+    keys::label,
     name::is_dns_label,
     rules::{self, Disruption},
 };
@@ -25,11 +25,9 @@ use fleet_tools::{
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, ResourceExt, api::ListParams};
-use serde_json::json;
 
 use crate::{
     api::optional,
-    dry_run::DryRun,
     error::{Context, Error, Result},
     registry::Registry,
     settings::Settings,
@@ -63,10 +61,10 @@ pub(super) async fn outside(
 /// [`outside`] the entries of `registry`.
 pub(crate) async fn list(registry: &Registry) -> Result<Vec<Secret>> {
     let entries = entries(&registry.settings, registry.namespace());
-    let listed = outside(&registry.client, &entries).await;
-    Ok(listed
-        .context("cannot list the copies")?
-        .unwrap_or_default())
+    let listed = outside(&registry.client, &entries)
+        .await
+        .context("cannot list the copies")?;
+    Ok(listed.unwrap_or_default())
 }
 
 /// The kind and namespace of each stray that `cluster` has on record.
@@ -130,9 +128,8 @@ pub async fn review(registry: &Registry, cluster: &Cluster) -> Result<Vec<Secret
         strays.extend(found);
     }
     if has_changed {
-        let changes = json!({"annotations": {COPY_LIMITS: records.to_string()}});
         // A record that stays only keeps the controllers careful, and the next review tries again.
-        let _ = (registry.patch(&mut cluster.clone(), changes, DryRun::None)).await;
+        let _ = super::record(registry, cluster.clone(), &records).await;
     }
     Ok(strays)
 }
@@ -144,7 +141,7 @@ pub async fn record_all(registry: &Registry) -> Result<()> {
     if strays.is_empty() {
         return Ok(());
     }
-    for mut cluster in registry.clusters(None).await? {
+    for cluster in registry.clusters(None).await? {
         let Ok(mut records) = CopyRecords::of(&cluster) else {
             continue;
         };
@@ -156,12 +153,8 @@ pub async fn record_all(registry: &Registry) -> Result<()> {
             }
         }
         if has_changed {
-            let changes = json!({"annotations": {COPY_LIMITS: records.to_string()}});
-            let recorded = registry.patch(&mut cluster, changes, DryRun::None).await;
-            recorded.context(format!(
-                "cannot record the copies of \"{}\"",
-                cluster.name()
-            ))?;
+            let doing = format!("cannot record the copies of \"{}\"", cluster.name());
+            (super::record(registry, cluster, &records).await).context(doing)?;
         }
     }
     Ok(())

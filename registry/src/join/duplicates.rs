@@ -1,6 +1,6 @@
 //! Keeping one member from joining under two names.
 
-use std::sync::{Mutex, Once, PoisonError};
+use std::sync::{Mutex, Once};
 
 use super::request::{Candidate, JoinOptions};
 use crate::{
@@ -49,7 +49,7 @@ impl<'a> Duplicates<'a> {
                 .has_warned
                 .call_once(|| registry.report(name, Notice::DuplicatesUnchecked)),
         }
-        let mut admitted = self.admitted.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut admitted = fleet_core::lock(&self.admitted);
         self.refuse_twin(candidate, identity, &admitted)?;
         admitted.insert(name, identity);
         Ok(())

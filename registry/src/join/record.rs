@@ -184,17 +184,14 @@ impl Record {
         dry_run: DryRun,
         deadline: Deadline,
     ) -> Result<()> {
-        let written = match self.revision() {
-            _ if self.change() == Change::Unchanged => Ok(()),
-            Some(_) => deadline
-                .run(registry.replace(&self.wanted, dry_run))
-                .await
-                .map(drop),
-            None => deadline
-                .run(registry.create(&self.wanted, dry_run))
-                .await
-                .map(drop),
+        let write = async {
+            match self.revision() {
+                _ if self.change() == Change::Unchanged => Ok(()),
+                Some(_) => registry.replace(&self.wanted, dry_run).await.map(drop),
+                None => registry.create(&self.wanted, dry_run).await.map(drop),
+            }
         };
+        let written = deadline.run(write).await;
         written.map_err(|error| match error {
             error if dry_run.is_on() && error.is_unanswered() => error,
             error => error.of_storing("the Secret"),

@@ -394,12 +394,7 @@ impl Registration<'_> {
         if self.route.keeps_stored {
             self.report(Notice::RouteKept(server));
         }
-        if server.endpoint.is_loopback()
-            && server.proxy.is_none()
-            && !self.registry.server.endpoint.is_loopback()
-        {
-            self.report(Notice::LoopbackAddress);
-        }
+        self.registry.report_loopback(self.cluster, server);
         if server.tls_server_name.is_some() {
             self.report(Notice::ServerNameIgnored);
         }

@@ -4,7 +4,7 @@
 //! made a dependent of its binding, which *retires* it for good, and then the binding is deleted.
 //! The garbage collector does the rest, or whoever next needs an account of that name.
 
-use fleet_client::{found, has_code};
+use fleet_client::{found, has_code, unchanged};
 use fleet_core::{
     Credential,
     credential::Token,
@@ -388,12 +388,5 @@ fn only(object: &ObjectMeta) -> DeleteParams {
     DeleteParams::background().preconditions(Preconditions {
         uid: object.uid.clone(),
         resource_version: None,
-    })
-}
-
-fn unchanged(object: &ObjectMeta) -> DeleteParams {
-    DeleteParams::background().preconditions(Preconditions {
-        uid: object.uid.clone(),
-        resource_version: object.resource_version.clone(),
     })
 }

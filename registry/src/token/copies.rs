@@ -59,16 +59,6 @@ async fn have_caught_up(
             entry.namespace
         )));
     }
-    let holders = spare.iter().flat_map(|token| holders(&snapshot, token));
-    match holders.max_by_key(|holder| holder.is_stray) {
-        Some(Holder { copy, is_stray, .. }) if *is_stray => {
-            return Err(Error::CopyAbandoned(copy.clone()));
-        }
-        Some(Holder { copy, .. }) => {
-            return Ok(Wait::Because(format!("the copy {copy} still holds it")));
-        }
-        None => {}
-    }
     let mut clusters = Vec::new();
     for name in names {
         let secret = found(registry.secrets().get(name).await);
@@ -90,6 +80,23 @@ async fn have_caught_up(
     let statuses: Vec<_> = names
         .flat_map(|name| snapshot.of(&clusters, name))
         .collect();
+    let holders = spare.iter().flat_map(|token| holders(&snapshot, token));
+    if let Some(Holder { copy, is_stray, .. }) = holders.max_by_key(|holder| holder.is_stray) {
+        // An obstacle in the cluster itself, unlike another Secret that is in the way, does not pass.
+        let lasting = statuses.iter().find_map(|status| match &status.state {
+            State::Blocked(it) if it.secret().is_none() && status.place().ends_with(copy) => {
+                Some(it)
+            }
+            _ => None,
+        });
+        return match lasting {
+            _ if *is_stray => Err(Error::CopyAbandoned(copy.clone())),
+            Some(obstacle) => Err(Error::CopiesUnknown(format!(
+                "{copy} cannot follow: {obstacle}"
+            ))),
+            None => Ok(Wait::Because(format!("the copy {copy} still holds it"))),
+        };
+    }
     for status in &statuses {
         if let State::Behind(lag @ (Lag::Missing | Lag::Data), _) = status.state {
             let place = status.place();

@@ -52,7 +52,7 @@ impl Collection {
 
     /// How much of an object [`Self::entry`] needs.
     pub fn form(&self) -> Form {
-        if self.source.kind().is_some_and(|it| it.is_metadata_enough) {
+        if self.source.kind().is_some_and(|it| it.metadata_only) {
             Form::Metadata
         } else {
             Form::Whole

@@ -31,12 +31,16 @@ async fn a_later_detach_revokes_the_token_of_a_member_that_was_unreachable() -> 
     let kept = registry.value("renamed", "token").await?;
     assert_eq!(live_tokens(member, &account).await?, [kept]);
 
-    registry.fleet("detach renamed").ok().await?;
+    let detached = registry.fleet("detach renamed").ok().await?;
+    detached.lacks("detach renamed -p")?;
     for name in ["nosuch", "renamed"] {
         let refused = later(name).fails("no cluster has that name").await?;
         refused.stderr_has("detach second -p")?;
     }
-    later("second --dry-run").ok().await?;
+    later("second --dry-run")
+        .ok()
+        .await?
+        .stderr_has("would revoke")?;
     assert_eq!(live_tokens(member, &account).await?.len(), 1);
     let removed = later("second").ok().await?;
     removed.stderr_has("removed serviceaccount")?;

@@ -80,6 +80,8 @@ async fn a_managed_cluster_that_no_watch_has_shown_yet_cannot_be_hidden() -> Res
     hub.install_crds(&[crds::MANAGED_CLUSTERS]).await?;
     let proxy = Proxy::start(&hub)?;
     let _webhook = hub.webhook().through(&proxy).start().await?;
+    // A webhook that went by a watch would trust it only once that had begun.
+    hub.add_cluster().await?;
     proxy.hold_watches();
     let name = unique("spoke");
     hub.create(&managed_cluster(&name)).await?;

@@ -8,8 +8,7 @@ use fleet_registry::usage::scan_sources;
 use fleet_tests::fixtures::application;
 use fleet_tests::proxy::Action;
 use fleet_tests::{Kind, Kubeconfig, Proxy, base64, crds, eventually, kinds};
-use fleet_tools::usage::Lookup;
-use fleet_tools::usage::{Source, Usage, UsageUnknown};
+use fleet_tools::usage::{Lookup, Source, Usage, UsageUnknown};
 use serde_json::{Value, json};
 
 use crate::hubs::{Fleet, Hub, UNKNOWN, denied, documented, fleet, metric_becomes, own_hub};

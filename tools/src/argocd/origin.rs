@@ -83,7 +83,7 @@ impl Origin {
 /// Whether `copy` was Argo CD's own. The controller names its copies after their cluster.
 pub fn is_imported(copy: &Secret) -> bool {
     let mut formats = Tool::ALL.iter().filter_map(|tool| tool.format());
-    copy.annotations().contains_key(ADOPTED_AT) || !formats.any(|it| it.has_named(copy))
+    copy.annotations().contains_key(ADOPTED_AT) || !formats.any(|it| it.matches_name(copy))
 }
 
 /// Whether `copy` is imported and has a token that the fleet did not mint. `argocd cluster rm`

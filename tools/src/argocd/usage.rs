@@ -29,7 +29,7 @@ pub(super) const KINDS: &[Kind] = &[
         resource: "applications",
         name: "Application.argoproj.io",
         version: Some("v1alpha1"),
-        scope: Scope::WithAnEntry,
+        scope: Scope::AllNamespacesIfConfigured,
         read: read_application,
         ..Kind::DEFAULTS
     },
@@ -83,7 +83,7 @@ fn read_secret(secret: Object<'_>, found: &mut References) -> Result<(), String>
     Ok(())
 }
 
-pub(super) fn ways_out(applications: &[&Use]) -> Vec<String> {
+pub(super) fn removal_advice(applications: &[&Use]) -> Vec<String> {
     let generated = applications.iter().filter_map(|it| it.generated.as_ref());
     let sets = Vec::from_iter(BTreeSet::from_iter(generated.map(|it| &it.set)));
     let mut ways = Vec::new();

@@ -46,7 +46,7 @@ pub trait Format: Sync {
     }
 
     /// Whether `copy` has the name that we give to this tool's copy of its cluster.
-    fn has_named(&self, copy: &Secret) -> bool {
+    fn matches_name(&self, copy: &Secret) -> bool {
         let rest = SecretView::from(copy).name.strip_prefix(self.prefix());
         rest.is_some() && rest == marks::cluster_of(copy)
     }

@@ -54,7 +54,12 @@ impl Displaced {
     }
 
     /// Refuses the edit, unless its annotations newly name each of the Applications.
-    pub fn require_leave(&self, cluster: &str, old: &Labels, new: &Labels) -> Result<(), Refusal> {
+    pub fn require_sets_acknowledged(
+        &self,
+        cluster: &str,
+        old: &Labels,
+        new: &Labels,
+    ) -> Result<(), Refusal> {
         let granted = granted(old, new);
         if (self.applications.iter()).all(|it| granted.contains(it.as_str())) {
             return Ok(());

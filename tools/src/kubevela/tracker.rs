@@ -35,7 +35,7 @@ pub(super) fn read(tracker: Node<'_>, found: &mut References) -> Result<(), Stri
     let [plain, compression] = tracker
         .get("spec")
         .fields(["managedResources", "compression"]);
-    found.find(plain, &["*", "cluster"]);
+    found.insert_from_path(plain, &["*", "cluster"]);
 
     let [format, data] = compression
         .fields(["type", "data"])
@@ -83,7 +83,7 @@ fn read_resource(json: &[u8], found: &mut References) -> bool {
         return true;
     }
     serde_json::from_slice(json)
-        .map(|resource: Resource<'_>| found.find(resource.cluster, &[]))
+        .map(|resource: Resource<'_>| found.insert_from_path(resource.cluster, &[]))
         .is_ok()
 }
 

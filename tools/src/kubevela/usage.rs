@@ -139,7 +139,7 @@ fn read_application_spec(found: &mut References, spec: Node<'_>) {
     let [components, policies, workflow] = spec.fields(["components", "policies", "workflow"]);
     for component in components.items() {
         if let (Some("ref-objects"), properties) = typed(component).as_parts() {
-            found.find(properties, &["objects", "*", "cluster"]);
+            found.insert_from_path(properties, &["objects", "*", "cluster"]);
         }
     }
     policies
@@ -151,11 +151,11 @@ fn read_application_spec(found: &mut References, spec: Node<'_>) {
 
 fn read_application_status(found: &mut References, status: Node<'_>) {
     let [policies, applied, services] = status.fields(["policy", "appliedResources", "services"]);
-    found.find(applied, &["*", "cluster"]);
-    found.find(services, &["*", "cluster"]);
+    found.insert_from_path(applied, &["*", "cluster"]);
+    found.insert_from_path(services, &["*", "cluster"]);
     for policy in policies.items() {
         if let (Some("env-binding"), _) = typed(policy).as_parts() {
-            found.find(
+            found.insert_from_path(
                 policy,
                 &["status", "envs", "*", "placements", "*", "cluster"],
             );
@@ -166,9 +166,9 @@ fn read_application_status(found: &mut References, status: Node<'_>) {
 /// A Policy object, or the same fields inline in an Application.
 fn read_policy(found: &mut References, policy: Node<'_>) {
     match typed(policy).as_parts() {
-        (Some("topology"), properties) => found.find(properties, &["clusters", "*"]),
+        (Some("topology"), properties) => found.insert_from_path(properties, &["clusters", "*"]),
         (Some("env-binding"), properties) => {
-            found.find(
+            found.insert_from_path(
                 properties,
                 &["envs", "*", "placement", "clusterSelector", "name"],
             );
@@ -197,7 +197,7 @@ fn read_step(found: &mut References, step: Node<'_>) {
         "share-cloud-resource" => &["placements", "*", "cluster"],
         _ => return,
     };
-    found.find(step.properties, path);
+    found.insert_from_path(step.properties, path);
 }
 
 /// KubeVela's shape for a component, policy or step: the type says what the properties mean.

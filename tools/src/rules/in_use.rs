@@ -50,7 +50,7 @@ pub fn require_secret_unused(
     for &tool in Tool::ALL {
         let of_tool = Vec::from_iter(uses.iter().filter(|it| it.user.tool() == Some(tool)));
         if !of_tool.is_empty() {
-            sentences.extend((tool.description().ways_out)(&of_tool));
+            sentences.extend((tool.description().removal_advice)(&of_tool));
         }
     }
     Err(Rule::InUse.refuse(sentences.join(". ")))

@@ -32,7 +32,7 @@ pub fn sets_of(applications: &[Use]) -> Vec<String> {
 ///
 /// `source` is the cluster, if this is the `publish` controller's write to a copy of it. The
 /// annotation then comes from that cluster's Secret, so the refusal points there.
-pub fn require_leave(
+pub fn require_sets_acknowledged(
     subject: &str,
     source: Option<&str>,
     deleted: &[Use],

@@ -16,7 +16,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube_core::ResourceExt;
 
-use super::{require_leave, require_secret_unused};
+use super::{require_secret_unused, require_sets_acknowledged};
 use crate::{
     Tool,
     argocd::{ApplicationSet, ArgoCluster, ArgoCopy, ArgoEdit, holds_argocds_token},
@@ -41,8 +41,8 @@ pub struct SecretWrite<'a> {
 pub struct Evidence<'a, Cached, Fresh> {
     /// What the watches know, which may be stale.
     pub cached: &'a Cached,
-    pub sets: Option<&'a [ApplicationSet]>,
-    pub usage: Option<&'a Fresh>,
+    pub application_sets: Option<&'a [ApplicationSet]>,
+    pub fresh_usage: Option<&'a Fresh>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -90,14 +90,14 @@ impl SecretWrite<'_> {
             )));
         }
         if self.before().is_none() {
-            return self.judge_for_other_tools(how, evidence.usage);
+            return self.judge_for_other_tools(how, evidence.fresh_usage);
         }
         let is_taken_out = self.after().is_none() && !self.is_by_controller;
         let with_token = self
             .old
             .filter(|old| is_taken_out && holds_argocds_token(old));
         if let Some(cluster) = with_token.and_then(cluster_of) {
-            let Some(usage) = evidence.usage else {
+            let Some(usage) = evidence.fresh_usage else {
                 return Ok(Verdict::NeedsUsage);
             };
             let uses = usage.uses_of(cluster)?;
@@ -136,12 +136,13 @@ impl SecretWrite<'_> {
             Some(_) => Disruption::Readdress,
             None => Disruption::Duplicate,
         });
-        // Admission cannot order two creates, so a fresh look for a twin would prove little.
+        // The cache decides whether another Secret has this name or server. A fresh read would be no
+        // safer, since it cannot see a Secret that is being created at the same moment.
         let Some(edit) = ArgoEdit::new(before, after).filter(|it| !it.only_adds(evidence.cached))
         else {
             return Ok(Verdict::Allow);
         };
-        let (sets, usage) = match (evidence.sets, evidence.usage) {
+        let (sets, usage) = match (evidence.application_sets, evidence.fresh_usage) {
             (None, _) => return Ok(Verdict::NeedsSets),
             (Some(sets), _) if edit.harms_none(sets) => return Ok(Verdict::Allow),
             (_, None) => return Ok(Verdict::NeedsUsage),
@@ -149,13 +150,13 @@ impl SecretWrite<'_> {
         };
         let harm = edit.harm(usage, sets)?;
         let is_forced = self.is_forced() && !harm.lost.is_empty();
-        let resolves = if is_forced || self.follows_source() {
+        let resolves = if is_forced || self.is_controller_sync() {
             Ok(())
         } else {
             self.require_unused(how, &harm.lost)
         };
         let judged = resolves.and_then(|()| match total_loss {
-            None => self.require_leave(&harm.deleted),
+            None => self.require_sets_acknowledged(&harm.deleted),
             // These Applications still resolve, on the hub or through another Secret, but would go.
             Some(_) => self.require_unused(how, &harm.deleted),
         });
@@ -170,21 +171,29 @@ impl SecretWrite<'_> {
 
     /// How the write ends the Secret's use altogether, if it does.
     fn total_loss(&self) -> Option<Disruption> {
-        let (old, new) = (self.old.filter(|_| !self.follows_source())?, self.secret);
+        let (old, new) = (
+            self.old.filter(|_| !self.is_controller_sync())?,
+            self.secret,
+        );
         if self.is_delete {
             return Some(Disruption::Delete);
         }
-        let (was_argos, is_argos) = (self.before().is_some(), self.after().is_some());
+        let (was_argocd_cluster, is_argocd_cluster) =
+            (self.before().is_some(), self.after().is_some());
         let (was_copy_of, is_copy_of) = (cluster_of(old), cluster_of(new));
-        // An import that has not ended may be taken back, so one that has ended must stay so.
+        // A Secret that is marked as importing may drop its `copy-of` label unchecked. So putting that
+        // mark back on a finished import counts as removing the label.
         let is_reopened = was_copy_of.is_some() && is_importing(new) && !is_importing(old);
-        let stays_guarded = is_argos && self.is_guarded;
+        let stays_guarded = is_argocd_cluster && self.is_guarded;
         let is_released = (stays_guarded || is_importing(old)) && is_copy_of.is_none();
         let loses_its_cluster = was_copy_of.is_some() && was_copy_of != is_copy_of;
-        if was_argos && !is_argos || loses_its_cluster && !is_released || is_reopened {
+        if was_argocd_cluster && !is_argocd_cluster
+            || loses_its_cluster && !is_released
+            || is_reopened
+        {
             return Some(Disruption::Unlabel);
         }
-        let format: &dyn Format = if was_argos {
+        let format: &dyn Format = if was_argocd_cluster {
             &ArgoCopy
         } else {
             named_for(&old.name_any())?.0.format()?
@@ -194,7 +203,7 @@ impl SecretWrite<'_> {
 
     /// Whether the controller repeats an edit of the cluster. That edit has passed the in-use rule in
     /// its own review, so only the selector rule applies here.
-    fn follows_source(&self) -> bool {
+    fn is_controller_sync(&self) -> bool {
         self.is_by_controller && !self.is_delete
     }
 
@@ -211,11 +220,11 @@ impl SecretWrite<'_> {
         ArgoCluster::of(self.namespace, self.secret.into()).filter(|_| !self.is_delete)
     }
 
-    fn require_leave(&self, deleted: &[Use]) -> Result<(), Refusal> {
+    fn require_sets_acknowledged(&self, deleted: &[Use]) -> Result<(), Refusal> {
         let none = Labels::new();
         let old = self.old.map_or(&none, ResourceExt::annotations);
-        let source = cluster_of(self.secret).filter(|_| self.follows_source());
-        require_leave(
+        let source = cluster_of(self.secret).filter(|_| self.is_controller_sync());
+        require_sets_acknowledged(
             &self.subject(),
             source,
             deleted,
@@ -226,8 +235,12 @@ impl SecretWrite<'_> {
 
     fn require_unused(&self, how: Disruption, uses: &[Use]) -> Result<(), Refusal> {
         let until = self.now.saturating_add(SignedDuration::from_mins(4));
-        let until = until.unwrap_or(Timestamp::MAX);
-        let force = format!("annotate it {FORCE_DETACH_UNTIL}={until:.0}");
+        // The controller's refusal becomes an Event, which is read later and must not change at each retry.
+        let until = match until.ok().filter(|_| !self.is_by_controller) {
+            Some(until) => format!("{until:.0}"),
+            None => "TIME, at most five minutes ahead".to_owned(),
+        };
+        let force = format!("annotate it {FORCE_DETACH_UNTIL}={until}");
         require_secret_unused(&self.subject(), how, uses, &force)
     }
 }

@@ -22,7 +22,7 @@ pub struct Kind {
     pub scope: Scope,
     /// A label selector that leaves out the objects of no interest.
     pub selector: Option<&'static str>,
-    pub is_metadata_enough: bool,
+    pub metadata_only: bool,
     /// Adds what one object refers to, or says why that cannot be told. What a platform puts on
     /// every cluster must be left out, or no cluster could ever be detached.
     pub read: fn(Object<'_>, &mut References) -> Result<(), String>,
@@ -36,7 +36,7 @@ impl Kind {
         version: None,
         scope: Scope::Always,
         selector: None,
-        is_metadata_enough: false,
+        metadata_only: false,
         read: |_, _| Ok(()),
     };
 }
@@ -53,7 +53,7 @@ pub enum Scope {
     /// In every namespace, on any hub.
     Always,
     /// In every namespace, once `integrations.yaml` has an entry for the tool.
-    WithAnEntry,
+    AllNamespacesIfConfigured,
     /// In the namespace of each entry for the tool.
     EntryNamespaces,
 }
@@ -94,14 +94,14 @@ impl References {
     }
 
     /// Adds the strings at `path`, in which `*` stands for every item of a list.
-    pub fn find(&mut self, node: Node<'_>, path: &[&str]) {
+    pub fn insert_from_path(&mut self, node: Node<'_>, path: &[&str]) {
         match path {
             [] => self.insert(&node.text().unwrap_or_default()),
             ["*", rest @ ..] => node
                 .items()
                 .into_iter()
-                .for_each(|item| self.find(item, rest)),
-            [key, rest @ ..] => self.find(node.get(key), rest),
+                .for_each(|item| self.insert_from_path(item, rest)),
+            [key, rest @ ..] => self.insert_from_path(node.get(key), rest),
         }
     }
 }

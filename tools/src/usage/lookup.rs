@@ -44,12 +44,12 @@ impl Use {
     }
 
     /// What becomes of it when its cluster is detached by force, and what to do.
-    pub fn when_stranded(&self) -> &'static str {
+    pub fn forced_detach_advice(&self) -> &'static str {
         let description = self
             .user
             .tool()
             .map_or(&Description::EMPTY, Tool::description);
-        description.when_stranded
+        description.forced_detach_advice
     }
 }
 

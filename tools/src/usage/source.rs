@@ -75,7 +75,7 @@ impl Source {
                 }));
             }
             if !namespaces.is_empty() {
-                sources.extend(kinds(tool, Scope::WithAnEntry).map(Self::of));
+                sources.extend(kinds(tool, Scope::AllNamespacesIfConfigured).map(Self::of));
             }
         }
         sources

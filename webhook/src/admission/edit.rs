@@ -3,7 +3,7 @@
 use fleet_core::keys::data::ENDPOINT;
 use fleet_core::rules;
 use fleet_tools::kubevela::Displaced;
-use fleet_tools::rules::{ClusterEdit, require_leave};
+use fleet_tools::rules::{ClusterEdit, require_sets_acknowledged};
 use fleet_tools::usage::UsageUnknown;
 use jiff::Timestamp;
 
@@ -24,7 +24,11 @@ impl Guard {
             let usage = Box::pin(self.index.current_usage()).await;
             let displaced = usage.and_then(|usage| Displaced::find(after.name, &lost, &*usage));
             let displaced = displaced.map_err(unknown)?;
-            displaced.require_leave(after.name, before.annotations, after.annotations)?;
+            displaced.require_sets_acknowledged(
+                after.name,
+                before.annotations,
+                after.annotations,
+            )?;
         }
 
         let integrations = self
@@ -48,6 +52,8 @@ impl Guard {
         }
         let deleted = &consequences.harm.deleted;
         let (old, new) = (before.annotations, after.annotations);
-        Ok(require_leave(&subject, None, deleted, old, new)?)
+        Ok(require_sets_acknowledged(
+            &subject, None, deleted, old, new,
+        )?)
     }
 }

@@ -35,6 +35,10 @@ pub(super) struct Guard {
 }
 
 impl Guard {
+    pub async fn delete(&self, cluster: &Metadata, response: &mut Response) -> Result<(), Denial> {
+        (self.detach(Some(cluster), cluster, Disruption::Delete, response)).await
+    }
+
     /// `cluster` is as the write would leave it. An override may come with the write, but a
     /// protection must have been lifted by an earlier one, so `old` says whether there is one.
     pub async fn detach(

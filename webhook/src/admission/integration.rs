@@ -80,8 +80,8 @@ impl Guard {
         loop {
             let verdict = write.judge(&Evidence {
                 cached: &self.index.cache(),
-                sets: sets.as_deref(),
-                usage: usage.as_deref(),
+                application_sets: sets.as_deref(),
+                fresh_usage: usage.as_deref(),
             });
             match verdict.map_err(unknown)? {
                 Verdict::NeedsSets => {

@@ -9,7 +9,7 @@ use super::response::Response;
 use super::review::{Change, Metadata, UserInfo};
 use super::validate::Validate;
 
-/// Unlike `fleet_core`'s type, it skips the status, and a malformed spec fails the review.
+/// Unlike `fleet_tools`' type, it skips the status, and a malformed spec fails the review.
 #[derive(Deserialize)]
 pub(super) struct ManagedCluster {
     metadata: Metadata,
@@ -39,16 +39,7 @@ impl Validate<ManagedCluster> for Guard {
     ) -> Result<(), Denial> {
         let (old, new) = match change {
             Change::Delete(old) if old.metadata.is_terminating() => return Ok(()),
-            Change::Delete(old) => {
-                return self
-                    .detach(
-                        Some(&old.metadata),
-                        &old.metadata,
-                        Disruption::Delete,
-                        response,
-                    )
-                    .await;
-            }
+            Change::Delete(old) => return self.delete(&old.metadata, response).await,
             Change::Write { old, new } => (old.as_ref(), new),
         };
         if old.is_none() {

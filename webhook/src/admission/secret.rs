@@ -75,16 +75,7 @@ impl Validate<Secret> for Guard {
             Change::Delete(old) if old.metadata.is_terminating() || !old.view().is_cluster() => {
                 return Ok(());
             }
-            Change::Delete(old) => {
-                return self
-                    .detach(
-                        Some(&old.metadata),
-                        &old.metadata,
-                        Disruption::Delete,
-                        response,
-                    )
-                    .await;
-            }
+            Change::Delete(old) => return self.delete(&old.metadata, response).await,
             Change::Write { old, new } => (old.as_ref(), new),
         };
         if let Some(grant) = TokenGrant::of(&new.type_, old.map(Secret::view), new.view()) {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use fleet_core::text::first_few;
-use fleet_tools::usage::{Lookup, Usage};
+use fleet_tools::usage::{Lookup, Usage, Use};
 use tokio::time::timeout;
 
 use crate::{hub::Hub, ui};
@@ -31,16 +31,21 @@ impl<'a> Stranded<'a> {
                 ));
             }
         };
-        let mut by_remedy = BTreeMap::<_, Vec<_>>::new();
-        for stranded in &uses {
-            by_remedy
-                .entry(stranded.when_stranded())
-                .or_default()
-                .push(stranded);
-        }
-        for (remedy, these) in by_remedy {
-            let these = first_few(&these, 20);
-            ui::warn(format_args!("{cluster}: this strands {these}: {remedy}"));
-        }
+        warnings(cluster, &uses).into_iter().for_each(ui::warn);
     }
+}
+
+pub fn warnings(cluster: &str, uses: &[Use]) -> Vec<String> {
+    let mut by_remedy = BTreeMap::<_, Vec<_>>::new();
+    for stranded in uses {
+        let remedy = stranded.forced_detach_advice();
+        by_remedy.entry(remedy).or_default().push(stranded);
+    }
+    let warning = |(remedy, these): (_, Vec<_>)| {
+        format!(
+            "{cluster}: this strands {}: {remedy}",
+            first_few(&these, 20)
+        )
+    };
+    by_remedy.into_iter().map(warning).collect()
 }

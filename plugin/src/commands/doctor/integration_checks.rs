@@ -74,7 +74,7 @@ async fn first_gap(
     for role in roles::of(entry) {
         let needed = role.permissions();
         let denied = report
-            .denied(&hub.client, CHECK, role.account, &needed)
+            .denied(&hub.client, CHECK, &role.account, &needed)
             .await?;
         if let Some(permission) = denied.first() {
             return Ok(Some(format!("{} may not {permission}", role.account)));

@@ -8,7 +8,7 @@ use fleet_registry::{edit::Changes, guard, usage::scan_sources};
 use fleet_tools::{
     Cluster,
     kubevela::{Displaced, lost_labels},
-    rules::{ClusterEdit, Consequences, require_leave, sets_of},
+    rules::{ClusterEdit, Consequences, require_sets_acknowledged, sets_of},
     usage::{Usage, UsageUnknown},
 };
 use tokio::sync::OnceCell;
@@ -98,7 +98,7 @@ impl<'a> Effects<'a> {
             ),
         };
         if !force {
-            displaced.require_leave(name, &Labels::new(), &Labels::new())?;
+            displaced.require_sets_acknowledged(name, &Labels::new(), &Labels::new())?;
         } else if !displaced.applications.is_empty() {
             ui::warn(format_args!(
                 "{name}: KubeVela removes the workloads of {} when their workflows next run",
@@ -146,7 +146,8 @@ impl<'a> Effects<'a> {
         force: bool,
     ) -> Result<Option<String>> {
         let (deleted, none) = (&consequences.harm.deleted, Labels::new());
-        let selector = require_leave(&format!("cluster \"{name}\""), None, deleted, &none, &none);
+        let selector =
+            require_sets_acknowledged(&format!("cluster \"{name}\""), None, deleted, &none, &none);
         let is_enforced = self.hub.settings.policy.mode == Mode::Enforce;
         if is_enforced {
             consequences.require_unused(name)?;

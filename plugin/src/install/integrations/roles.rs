@@ -25,29 +25,21 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 /// On each role and binding, so that those of an entry that went can be found.
 const LABEL: &str = "kubectl-fleet.dev/integration";
 
-/// A Role or a ClusterRole, with its binding to one of our ServiceAccounts, for any namespace.
-#[derive(Deserialize)]
+/// A Role or a ClusterRole, with its binding to one of our ServiceAccounts, for one namespace.
+#[derive(Clone, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct RoleTemplate {
-    account: String,
+pub struct Role {
+    pub account: String,
     purpose: String,
     #[serde(default)]
     is_cluster_wide: bool,
     rules: Vec<PolicyRule>,
-}
-
-/// Such a role for one entry's namespace.
-#[derive(PartialEq)]
-pub struct Role<'a> {
-    pub account: &'static str,
-    purpose: &'static str,
-    namespace: &'a str,
-    is_cluster_wide: bool,
-    rules: Vec<PolicyRule>,
+    #[serde(skip)]
+    namespace: String,
 }
 
 /// Each once, though a guard and a publish entry may share an Argo CD.
-pub fn all(file: &Integrations) -> Vec<Role<'_>> {
+pub fn all(file: &Integrations) -> Vec<Role> {
     let mut roles = Vec::new();
     for role in Entry::all(file).flat_map(of) {
         if !roles.contains(&role) {
@@ -57,35 +49,27 @@ pub fn all(file: &Integrations) -> Vec<Role<'_>> {
     roles
 }
 
-pub fn of(entry: Entry<'_>) -> impl Iterator<Item = Role<'_>> {
-    entry.needs().roles.iter().map(move |template| {
-        let mut rules = template.rules.clone();
-        for name in rules
-            .iter_mut()
-            .flat_map(|rule| &mut rule.resource_names)
-            .flatten()
-        {
+pub fn of(entry: Entry<'_>) -> Vec<Role> {
+    let mut roles = entry.needs().roles.clone();
+    for role in &mut roles {
+        role.namespace = entry.namespace.to_owned();
+        let names = role.rules.iter_mut().flat_map(|it| &mut it.resource_names);
+        for name in names.flatten() {
             *name = name.replace("NAMESPACE", entry.namespace);
         }
-        Role {
-            account: &template.account,
-            purpose: &template.purpose,
-            namespace: entry.namespace,
-            is_cluster_wide: template.is_cluster_wide,
-            rules,
-        }
-    })
+    }
+    roles
 }
 
-impl Role<'_> {
+impl Role {
     pub fn permissions(&self) -> Vec<Permission<'_>> {
-        let namespace = Some(self.namespace).filter(|_| !self.is_cluster_wide);
+        let namespace = Some(&*self.namespace).filter(|_| !self.is_cluster_wide);
         Permission::granted_by(&self.rules, namespace)
     }
 
     /// The role and its binding.
     pub fn manifests(&self) -> [Value; 2] {
-        let (account, purpose, namespace) = (self.account, self.purpose, self.namespace);
+        let (account, purpose, namespace) = (&self.account, &self.purpose, &self.namespace);
         let (kind, mut metadata) = if self.is_cluster_wide {
             let name = format!("{account}-{purpose}-{namespace}");
             ("ClusterRole", json!({"name": name}))
@@ -146,7 +130,7 @@ pub async fn wait_until_granted(
     deadline: Deadline,
 ) -> Result<()> {
     for role in all(file) {
-        let (account, needed) = (role.account, role.permissions());
+        let (account, needed) = (&role.account, role.permissions());
         let is_granted = || async {
             let denied = optional(permissions::denied(client, account, &needed).await)?;
             anyhow::Ok(match denied.unwrap_or_default().first() {

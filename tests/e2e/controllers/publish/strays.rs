@@ -51,6 +51,8 @@ async fn a_copy_whose_entry_has_gone_keeps_its_token_and_its_cluster() -> Result
     }
     (blind.admin().fleet("detach b").fails("may not look")).await?;
     rig.fleet("detach b").fails("flux-system/web").await?;
+    let forced = rig.fleet("detach b --force --dry-run").ok().await?;
+    forced.stderr_has("flux-system/web")?;
     rig.delete(KUSTOMIZATION, &format!("{FLUX}/web")).await?;
     rig.fleet("detach b --dry-run=server").ok().await?;
 

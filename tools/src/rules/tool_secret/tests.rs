@@ -79,13 +79,13 @@ fn judge(old: Option<&Secret>, new: Option<&Secret>, is_by_controller: bool) -> 
     };
     let mut evidence = Evidence {
         cached: &usage,
-        sets: None,
-        usage: None,
+        application_sets: None,
+        fresh_usage: None,
     };
     loop {
         match write.judge(&evidence).unwrap() {
-            Verdict::NeedsSets => assert!(evidence.sets.replace(&sets).is_none()),
-            Verdict::NeedsUsage => assert!(evidence.usage.replace(&usage).is_none()),
+            Verdict::NeedsSets => assert!(evidence.application_sets.replace(&sets).is_none()),
+            Verdict::NeedsUsage => assert!(evidence.fresh_usage.replace(&usage).is_none()),
             verdict => return verdict,
         }
     }
