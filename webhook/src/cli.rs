@@ -63,15 +63,7 @@ enum Command {
 
 pub fn run(cli: Cli) -> ExitCode {
     // Only our own crates: kube logs whole objects that it cannot decode, Secrets among them.
-    let ours = Targets::new().with_targets(
-        [
-            "fleet_webhook",
-            "fleet_controllers",
-            "fleet_registry",
-            "fleet_core",
-        ]
-        .map(|name| (name, cli.log_level)),
-    );
+    let ours = Targets::new().with_target("fleet_", cli.log_level);
     let json = tracing_subscriber::fmt::layer()
         .json()
         .flatten_event(true)

@@ -307,7 +307,9 @@ async fn a_kubeconfig_token_of_15_minutes_is_used_and_never_stored_even_for_a_na
     let hub = stage().await?;
     let member = &hub.servers.member;
     // An account keeps its role, and other tests have bound this hub's to cluster-admin.
-    let unbind = member.kubectl("delete clusterrolebinding -l kubectl-fleet.dev/account");
+    let unbind = member.kubectl(
+        "delete -n kube-system serviceaccount,clusterrolebinding -l kubectl-fleet.dev/account",
+    );
     unbind.clone().ok().await?;
     let everything = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}, {"nonResourceURLs": ["*"], "verbs": ["*"]}]);
     let brief_admin = async |account: &str| {

@@ -92,7 +92,7 @@ async fn a_second_secret_may_take_over_a_server_but_not_share_a_name() -> Result
             denied(
                 hub.request(http::Method::POST, &path, &twin).await?,
                 403,
-                "ambiguous",
+                "two clusters of that name",
             )
         })
         .await?;
