@@ -28,7 +28,7 @@ BUILD = $(if $(BIN_DIR),@:,$(RELEASE))
 BUILD_PLUGIN = $(if $(BIN_DIR),@:,$(PLUGIN_RELEASE))
 
 # The slowest come first, so that the quick ones fill the end of a run.
-SLOW_SUITES = controllers plugin webhook overlap
+SLOW_SUITES = controllers plugin webhook overlap access
 SUITES ?= $(SLOW_SUITES) $(filter-out $(SLOW_SUITES),$(notdir $(wildcard tests/e2e/*)))
 # Suites spend much of their time waiting for servers, so more of them run than there are cores.
 JOBS ?= 3

@@ -34,6 +34,10 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
+  # To record who changed a cluster, and to report a broken policy.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   # Its own caBundle.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
@@ -74,10 +78,6 @@ rules:
   # RBAC cannot limit a create by name.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [create]
-  # To report a broken policy.
-  - apiGroups: [""]
-    resources: [events]
     verbs: [create]
 ---
 # For the guard on the namespace and the expiry metric. The server asks for

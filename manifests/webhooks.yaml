@@ -15,7 +15,7 @@ webhooks:
   # First, or it would also be called for each Secret that the next hook labels.
   - name: clusters.kubectl-fleet.dev
     admissionReviewVersions: [v1]
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     failurePolicy: Fail
     timeoutSeconds: 10
     clientConfig:
@@ -40,7 +40,7 @@ webhooks:
           operator: Exists
   - name: requested-clusters.kubectl-fleet.dev
     admissionReviewVersions: [v1]
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     failurePolicy: Fail
     timeoutSeconds: 10
     clientConfig:
@@ -79,7 +79,7 @@ metadata:
 webhooks:
   - name: clusters.kubectl-fleet.dev
     admissionReviewVersions: [v1]
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     failurePolicy: Fail
     timeoutSeconds: 30
     clientConfig:
@@ -103,7 +103,7 @@ webhooks:
           operator: Exists
   - name: requested-clusters.kubectl-fleet.dev
     admissionReviewVersions: [v1]
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     failurePolicy: Fail
     timeoutSeconds: 30
     clientConfig:
@@ -129,7 +129,7 @@ webhooks:
           operator: DoesNotExist
   - name: managed-clusters.kubectl-fleet.dev
     admissionReviewVersions: [v1]
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     failurePolicy: Fail
     timeoutSeconds: 30
     clientConfig:
@@ -152,9 +152,39 @@ webhooks:
           || (oldObject.?spec.?hubAcceptsClient.orValue(false) && !object.?spec.?hubAcceptsClient.orValue(false))
           || ['kubectl-fleet.dev/cluster-id', 'kubectl-fleet.dev/force-detach-until'].exists(key,
           object.metadata.?annotations[?key].orValue('') != oldObject.metadata.?annotations[?key].orValue(''))
+  # Only for the record of who changed what, so it alone fails open.
+  - name: managed-cluster-record.kubectl-fleet.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service:
+        name: fleet-webhook
+        namespace: kubectl-fleet-system
+        port: 8443
+        path: /validate
+    rules:
+      - apiGroups: [cluster.open-cluster-management.io]
+        apiVersions: [v1]
+        resources: [managedclusters]
+        operations: [UPDATE]
+        scope: Cluster
+    matchConditions:
+      - name: concerns-no-rule
+        expression: >-
+          !(request.operation != 'UPDATE'
+          || (oldObject.?spec.?hubAcceptsClient.orValue(false) && !object.?spec.?hubAcceptsClient.orValue(false))
+          || ['kubectl-fleet.dev/cluster-id', 'kubectl-fleet.dev/force-detach-until'].exists(key,
+          object.metadata.?annotations[?key].orValue('') != oldObject.metadata.?annotations[?key].orValue('')))
+      - name: relabels-or-protects
+        expression: >-
+          !request.userInfo.username.startsWith('system:serviceaccount:open-cluster-management')
+          && (object.metadata.?labels != oldObject.metadata.?labels
+          || object.metadata.?annotations[?'kubectl-fleet.dev/protected'] != oldObject.metadata.?annotations[?'kubectl-fleet.dev/protected'])
   - name: registry.kubectl-fleet.dev
     admissionReviewVersions: [v1]
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     failurePolicy: Fail
     timeoutSeconds: 30
     clientConfig:
@@ -174,7 +204,7 @@ webhooks:
         kubernetes.io/metadata.name: vela-system
   - name: managed-cluster-crd.kubectl-fleet.dev
     admissionReviewVersions: [v1]
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     failurePolicy: Fail
     timeoutSeconds: 30
     clientConfig:
@@ -195,7 +225,7 @@ webhooks:
   # The API server itself lets through every other Secret, and everyone who may request the token.
   - name: token-secrets.kubectl-fleet.dev
     admissionReviewVersions: [v1]
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     failurePolicy: Fail
     timeoutSeconds: 10
     clientConfig:

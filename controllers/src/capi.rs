@@ -4,6 +4,7 @@
 //! does not part them. Each such [`source::Source`] has a task while either exists. Nothing is written to
 //! a Cluster, not even a finalizer.
 
+pub(crate) mod ca;
 mod departure;
 mod failures;
 mod joining;

@@ -2,6 +2,7 @@
 //!
 //! Each member has a task and a timer to itself, so one that hangs delays no other.
 
+mod ca;
 mod freshness;
 mod member;
 mod monitor;
@@ -20,7 +21,7 @@ use prometheus_client::registry::Registry;
 use crate::hub::Hub;
 use crate::runtime::{ClusterGauge, Context, Controller, Workers, call_timeout, positive_duration};
 use freshness::{Freshness, StaleGuard};
-use member::{Listed, Member};
+use member::{Member, WatchedObject};
 use monitor::Monitor;
 
 /// The longest wait between the first probes of two members.
@@ -46,6 +47,7 @@ pub struct HealthController {
     context: Context,
     is_current: Arc<AtomicBool>,
     up: ClusterGauge,
+    ca_expiry: ClusterGauge,
 }
 
 impl HealthController {
@@ -62,6 +64,11 @@ impl HealthController {
             context,
             is_current,
             up: ClusterGauge::register(registry, "fleet_member_up", help),
+            ca_expiry: ClusterGauge::register(
+                registry,
+                "fleet_member_ca_expiry_timestamp_seconds",
+                "When the last of a member's stored CAs ends",
+            ),
         }
     }
 
@@ -71,12 +78,17 @@ impl HealthController {
             fleet: FleetCache::default(),
             stale: Some(freshness.guards().hold()),
             workers: Workers::new(),
-            monitor: Arc::new(Monitor::new(self.settings, &hub, &self.up)),
+            monitor: Arc::new(Monitor::new(self.settings, &hub, &self.up, &self.ca_expiry)),
             freshness,
         };
         let served = self.context.served(&fleet_tools::ocm::MANAGED_CLUSTERS);
         let served = served.map(|crd| crd.is_some()).boxed();
-        let mut events = watch::clusters(&hub.policy, served, Listed::secret, Listed::managed);
+        let mut events = watch::clusters(
+            &hub.policy,
+            served,
+            WatchedObject::secret,
+            WatchedObject::managed,
+        );
         loop {
             tokio::select! {
                 event = events.next() => probes.apply(event.context("the registry's watch ended")?),
@@ -94,8 +106,9 @@ impl Controller for HealthController {
 
 /// A task for each member of the registry.
 struct Probes {
-    fleet: FleetCache<Listed, Listed>,
-    /// Held while `fleet` may be out of date.
+    fleet: FleetCache<WatchedObject, WatchedObject>,
+    /// Held while `fleet` may be out of date. While any such guard is held, here or by a member's
+    /// task, commands show the recorded verdicts as `Unknown`.
     stale: Option<StaleGuard>,
     workers: Workers<Arc<Member>>,
     monitor: Arc<Monitor>,
@@ -103,23 +116,23 @@ struct Probes {
 }
 
 impl Probes {
-    fn apply(&mut self, event: ClusterEvent<Listed, Listed>) {
-        // The earlier guard is dropped only when this returns. By then each member whose recorded
-        // verdict may be old has a guard of its own, so the verdicts never count as fresh in between.
+    fn apply(&mut self, event: ClusterEvent<WatchedObject, WatchedObject>) {
+        // Keep this guard until the end of the function, where the members' tasks have taken guards
+        // of their own. Otherwise commands could trust an old verdict for a moment.
         let earlier = self.stale.take();
         let (names, fleet) = (self.fleet.apply(event), &self.fleet);
         let guards = self.freshness.guards();
-        let is_current = fleet.secrets.is_current() && fleet.managed.is_current();
-        self.stale = (!is_current).then(|| guards.hold());
+        let cache_is_current = fleet.secrets.is_current() && fleet.managed.is_current();
+        self.stale = (!cache_is_current).then(|| guards.hold());
 
-        // A list's first probes are spread over half an interval, so that the last ends within it.
+        // When many members appear at once, stagger their first probes over at most half an interval.
         let count = u32::try_from(names.len()).unwrap_or(u32::MAX).max(1);
         let gap = LONGEST_GAP.min(self.monitor.interval() / 2 / count);
         for (name, place) in names.iter().zip(0..) {
-            let member = Listed::member([fleet.secrets.get(name), fleet.managed.get(name)]);
-            let has_old_verdict = member.as_ref().is_some_and(|it| it.verdict.is_some());
+            let member = WatchedObject::member([fleet.secrets.get(name), fleet.managed.get(name)]);
+            let has_recorded_verdict = member.as_ref().is_some_and(|it| it.verdict.is_some());
             self.workers.set(name, member, |member| {
-                let stale = (earlier.is_some() && has_old_verdict).then(|| guards.hold());
+                let stale = (earlier.is_some() && has_recorded_verdict).then(|| guards.hold());
                 Arc::clone(&self.monitor).watch(member, gap * place, guards.clone(), stale)
             });
         }

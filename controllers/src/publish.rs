@@ -4,10 +4,12 @@
 //! the fleet, watches its namespace and works through a queue of cluster names. What a copy
 //! should hold is decided in [`fleet_tools::copies`].
 
+mod accounts;
 mod fleet;
 mod forced;
 mod hook;
 mod metrics;
+mod planning;
 mod profiles;
 mod report;
 mod secrets;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 use rustls::pki_types::{CertificateDer, ServerName};
 
 use crate::{
@@ -33,6 +34,14 @@ impl Server {
             trust,
             tls_server_name: None,
             proxy: None,
+        }
+    }
+
+    /// The CA that verifies the server, if it has one of its own.
+    pub fn ca(&self) -> Option<&CaBundle> {
+        match &self.trust {
+            Trust::Ca(bundle) if self.endpoint.is_https() => Some(bundle),
+            _ => None,
         }
     }
 }
@@ -90,6 +99,25 @@ impl CaBundle {
     pub fn certificates(&self) -> &[CertificateDer<'static>] {
         &self.certificates
     }
+
+    /// When the last of its certificates ends.
+    pub fn expires(&self) -> Option<Timestamp> {
+        self.facts().map(|it| it.not_after).max()
+    }
+
+    /// Whether `self`, which a member publishes, is news to a hub that has `stored`. It is not if the
+    /// hub has all of it, and was also given a younger CA ahead of the member's rotation.
+    pub fn succeeds(&self, stored: &Self) -> bool {
+        let is_within = |inner: &Self, outer: &Self| {
+            (inner.certificates.iter()).all(|it| outer.certificates.contains(it))
+        };
+        let youngest = |bundle: &Self| bundle.facts().map(|it| it.not_before).max();
+        !is_within(self, stored) || !is_within(stored, self) && youngest(stored) <= youngest(self)
+    }
+
+    fn facts(&self) -> impl Iterator<Item = certificate::Facts<'_>> {
+        self.certificates.iter().filter_map(certificate::Facts::of)
+    }
 }
 
 // People do paste a key into a CA file.
@@ -105,4 +133,28 @@ pub struct BadServerName;
 
 pub fn parse_server_name(name: &str) -> Result<ServerName<'static>, BadServerName> {
     ServerName::try_from(name.trim().to_owned()).map_err(|_| BadServerName)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn certificate(year: i32) -> String {
+        let mut params = rcgen::CertificateParams::default();
+        params.not_before = rcgen::date_time_ymd(year, 1, 1);
+        params.not_after = rcgen::date_time_ymd(year + 10, 1, 1);
+        let key = rcgen::KeyPair::generate().unwrap();
+        params.self_signed(&key).unwrap().pem()
+    }
+
+    #[test]
+    fn a_rotation_is_followed_forwards_only() {
+        let (old, new) = (certificate(2020), certificate(2029));
+        let [both, reordered, old, new] =
+            [format!("{old}{new}"), format!("{new}\n{old}"), old, new]
+                .map(|pem| CaBundle::new(pem.as_bytes()).unwrap());
+        assert!(both.succeeds(&old) && new.succeeds(&both) && new.succeeds(&old));
+        assert!(!old.succeeds(&both) && !reordered.succeeds(&both));
+        assert_eq!(both.expires(), new.expires());
+    }
 }

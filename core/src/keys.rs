@@ -81,6 +81,10 @@ pub mod annotation {
     pub const JOINED_LABELS: &str = "kubectl-fleet.dev/joined-labels";
     /// When the stored token was minted, in RFC 3339. The token itself does not say.
     pub const TOKEN_CREATED: &str = "kubectl-fleet.dev/token-created";
+    /// When `rotate --leaked` last ran. A new value makes the teams' copies get new tokens.
+    pub const LEAKED_AT: &str = "kubectl-fleet.dev/leaked-at";
+    /// `NAMESPACE/NAME` of a token Secret on the member that `rotate --leaked` has yet to delete.
+    pub const LEAKED_SECRET: &str = "kubectl-fleet.dev/leaked-secret";
     /// On the controllers' Lease while its holder keeps every [`HEALTH`] up to date.
     pub const HEALTH_CURRENT: &str = "kubectl-fleet.dev/health-current";
     /// On the controllers' Lease, as JSON: why each Cluster that should join cannot.

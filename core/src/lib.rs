@@ -2,6 +2,7 @@
 //!
 //! Nothing here reaches a network, and only [`kubeconfig`] reads the user's files.
 
+pub mod audit;
 pub mod certificate;
 pub mod complete;
 pub mod connection;

@@ -68,6 +68,12 @@ impl fmt::Display for ClusterName {
     }
 }
 
+/// Whether a role can have this name. The name goes into a URL.
+pub fn is_role_name(name: &str) -> bool {
+    let is_odd = |c: char| c.is_whitespace() || c.is_control() || "/%?#".contains(c);
+    !["", ".", ".."].contains(&name) && !name.contains(is_odd)
+}
+
 /// Whether `name` can name a namespace.
 pub fn is_dns_label(name: &str) -> bool {
     name.len() <= MAX_LABEL && is_dns_word(name)

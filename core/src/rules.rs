@@ -24,7 +24,7 @@ pub use self::{
     protected::require_unprotected,
     refusal::{Refusal, Rule},
     token_secret::TokenGrant,
-    warning::{EXPIRY_WARNING, Warning, unused_credentials, warnings},
+    warning::{EXPIRY_WARNING, Warning, ca_warning, unused_credentials, warnings},
 };
 use crate::{
     credential::CredentialType,
@@ -64,14 +64,15 @@ pub fn credential_label(secret: SecretView<'_>, policy: &Policy) -> Result<Conte
     secret.contents().map_err(|defect| refuse(&defect))
 }
 
-/// Checks a create (no `old`) or an update on what it changes, by the reserved-name and
-/// credential-label rules.
+/// Applies the reserved-name and credential-label rules to a write. `old` is `None` for a create.
+/// An update that keeps the data and the type labels always passes.
 pub fn secret_write(
     old: Option<SecretView<'_>>,
     new: SecretView<'_>,
     policy: &Policy,
     now: Timestamp,
 ) -> Result<Vec<Warning>, Refusal> {
+    // The rules guard clusters, and hand-written Secrets that ask to become one.
     if !new.is_guarded() {
         return Ok(Vec::new());
     }

@@ -41,6 +41,10 @@ pub fn shown_path(path: &Path) -> Cow<'_, str> {
     text
 }
 
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// `a, b, c and 4 more`.
 pub fn first_few(items: &[impl Display], shown: usize) -> String {
     let names: Vec<_> = items.iter().take(shown).map(ToString::to_string).collect();

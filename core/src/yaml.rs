@@ -150,7 +150,7 @@ pub fn to_string(value: &impl Serialize) -> Result<String, Unwritable> {
 }
 
 /// The text, in UTF-8 unless a byte order mark says UTF-16.
-fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, BadYaml> {
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, BadYaml> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     (!is_malformed).then_some(text).ok_or(BadYaml::Encoding)
 }

@@ -24,6 +24,7 @@ integrations:
   # - {kind: argocd, namespace: argocd}
   guard: []
   # - {kind: flux, namespace: flux-system, selector: env=prod, labels: [env]}
+  # - {kind: flux, namespace: team-a, selector: team=a, clusterRole: edit, memberNamespaces: [shop]}
   publish: []
   # - {kind: capi, namespace: clusters}
   autoJoin: []

@@ -1,6 +1,7 @@
 //! A file for each command: its flags, its help and its run.
 
 pub mod alias;
+pub mod backup;
 pub mod completion;
 pub mod describe;
 pub mod detach;
@@ -16,7 +17,10 @@ pub mod labels;
 pub mod list;
 pub mod probe;
 pub mod protect;
+pub mod publish;
 pub mod rename;
+pub mod restore;
 pub mod rotate;
 pub mod uninstall;
+pub mod unpublish;
 pub mod version;

@@ -4,13 +4,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fleet_core::keys::label::COPY_OF;
-use fleet_registry::{Registry, copies::State};
+use fleet_registry::{
+    Registry,
+    copies::{Lag, State},
+};
 use fleet_tools::{Cluster, copies::Clusters};
 use jiff::Timestamp;
 
 pub fn words(state: &State) -> String {
     match state {
         State::InStep => "in step".to_owned(),
+        State::Behind(lag @ Lag::Token, _) => format!("behind: {lag}"),
         State::Behind(lag, Some(since)) => {
             let seconds = Timestamp::now().duration_since(*since).as_secs();
             let age =

@@ -3,14 +3,16 @@
 mod connection;
 mod dry_run;
 pub mod duration;
+mod entry;
 mod global;
-mod member;
+pub mod member;
 mod naming;
 mod secret_engine;
 mod sources;
 
 pub use self::{
     dry_run::DryRunFlag,
+    entry::EntryArgs,
     global::Global,
     member::MemberFlags,
     secret_engine::SecretFlags,

@@ -5,6 +5,7 @@ use std::{fmt, ops::Deref, sync::Arc};
 use anyhow::{Context, Result, bail, ensure};
 use fleet_client::probe;
 use fleet_core::{
+    Policy,
     keys::{self, SYSTEM_NAMESPACE},
     name::is_dns_label,
 };
@@ -45,6 +46,11 @@ impl fmt::Display for Hub<'_> {
 
 impl<'a> Hub<'a> {
     pub async fn connect(global: &'a Global) -> Result<Self> {
+        Self::connect_or_start_in(global, keys::DEFAULT_NAMESPACE).await
+    }
+
+    /// The registry is in `fallback` unless the user or the hub names another namespace.
+    pub async fn connect_or_start_in(global: &'a Global, fallback: &str) -> Result<Self> {
         let chosen = chosen_namespace(global)?;
         let login = global.connection.hub_login()?;
         let client = fleet_client::connect(&login.access, &global.connection.hub_options())
@@ -58,7 +64,7 @@ impl<'a> Hub<'a> {
         }
         let namespace = chosen.as_deref().or(settings.namespace());
         let options = Options {
-            namespace: namespace.unwrap_or(keys::DEFAULT_NAMESPACE).to_owned(),
+            namespace: namespace.unwrap_or(fallback).to_owned(),
             may_create_namespace: namespace_flag(global).is_none(),
             timeout: deadline.limit(),
             member_client: fleet_client::Options {
@@ -82,18 +88,15 @@ impl<'a> Hub<'a> {
         Ok(hub)
     }
 
+    /// Goes by a policy that has been stored since connecting, or that a dry run would have stored.
+    pub fn assume_policy(&mut self, policy: Policy) {
+        self.registry.settings.policy = policy;
+    }
+
     /// Call before credentials go to this cluster. If it is no hub so far, it may be the wrong
     /// context: a member of some fleet is refused, and about any other the user is asked if possible.
     pub async fn confirm_new_registry(&self, dry_run: DryRun) -> Result<()> {
-        let deadline = self.deadline();
-        if self.settings.gateway.is_some() || deadline.run(self.is_started()).await? {
-            return Ok(());
-        }
-        ensure!(
-            !deadline.run(self.is_a_member()).await?,
-            "{self} is a member of a fleet and has no clusters of its own, so nothing was stored there. Name the hub with --context or FLEET_CONTEXT, or pass --force to make this cluster a hub too"
-        );
-        if self.global.yes || dry_run.is_on() {
+        if self.refuse_a_member().await? || self.global.yes || dry_run.is_on() {
             return Ok(());
         }
         let answer = ui::ask(format_args!(
@@ -104,6 +107,19 @@ impl<'a> Hub<'a> {
             "cancelled; nothing was changed. Name the hub with --context or FLEET_CONTEXT"
         );
         Ok(())
+    }
+
+    /// The refusal of [`Self::confirm_new_registry`] alone. Says whether this is a hub already.
+    pub async fn refuse_a_member(&self) -> Result<bool> {
+        let deadline = self.deadline();
+        if self.settings.gateway.is_some() || deadline.run(self.is_started()).await? {
+            return Ok(true);
+        }
+        ensure!(
+            !deadline.run(self.is_a_member()).await?,
+            "{self} is a member of a fleet and has no clusters of its own, so nothing was stored there. Name the hub with --context or FLEET_CONTEXT, or pass --force to make this cluster a hub too"
+        );
+        Ok(false)
     }
 
     /// The hub as the cluster `local`, with its version and id.

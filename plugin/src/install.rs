@@ -9,3 +9,4 @@ pub mod manifests;
 pub mod network;
 pub mod permissions;
 pub mod rollout;
+pub mod withdrawal;

@@ -120,6 +120,11 @@ pub fn confirm(
         names.len(),
         names.join(", ")
     ));
+    require_consent(hub, verb, dry_run)
+}
+
+/// Asks whether to `verb` the clusters that have just been listed.
+pub fn require_consent(hub: &Hub<'_>, verb: &str, dry_run: DryRun) -> Result<()> {
     if hub.global.yes || dry_run.is_on() {
         return Ok(());
     }

@@ -12,5 +12,8 @@ pub use self::{
     advice::describe,
     batch::{Batch, Interrupted},
     notices::{Notices, token_removal},
-    stderr::{Reported, ask, can_ask, error, expect_warning, note, server_warning, show, warn},
+    stderr::{
+        Reported, ask, ask_secretly, can_ask, error, expect_warning, note, server_warning, show,
+        warn,
+    },
 };

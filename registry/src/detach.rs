@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fleet_core::{keys::annotation::IMPORTED_FROM, login::Access, minted::Minted};
-use fleet_tools::Cluster;
+use fleet_tools::{Cluster, copies::CopyRecords};
 use kube::ResourceExt;
 
 use crate::{
@@ -16,6 +16,7 @@ use crate::{
     registry::{Deletion, Registry},
     reservation::Reservation,
     session::Session,
+    team::{self, Owner},
     token::{self, AccountNames, OtherNames},
 };
 
@@ -297,6 +298,16 @@ pub async fn release_forgotten(
     require_encrypted(&admin.server, None)?;
     let revoke = async {
         let session = Session::sign_in(admin, &registry.options.member_client).await?;
+        if let Some(hub) = registry
+            .snapshot()
+            .await?
+            .filter(|_| !options.dry_run.is_on())
+        {
+            let ours = AccountNames::of(registry).await?.borrower();
+            let has_left =
+                |it: Owner<'_>| it.registry == ours && !hub.first_uids.contains(it.cluster);
+            team::remove_if(&session.client, has_left).await?;
+        }
         token::revoke_forgotten(registry, &session, name, options).await
     };
     registry.deadline().run(revoke).await
@@ -308,6 +319,23 @@ async fn release_through(
     group: &[Departed],
 ) -> Result<Vec<Released>> {
     let names = AccountNames::of(registry).await?;
+    // The token that may remove the teams' accounts is about to be revoked.
+    let has_teams = |one: &&Departed| {
+        CopyRecords::of(&one.cluster).is_ok_and(|it| it.accounts().next().is_some())
+    };
+    let leaving = Vec::from_iter(
+        group
+            .iter()
+            .filter(has_teams)
+            .filter_map(|one| one.cluster.first_uid()),
+    );
+    if !leaving.is_empty()
+        && let Some(hub) = registry.snapshot().await?
+    {
+        let has_left =
+            |it: Owner<'_>| leaving.contains(&it.cluster) && !hub.first_uids.contains(it.cluster);
+        team::remove_if(&session.client, has_left).await?;
+    }
     let is_own = |one: &Departed| {
         one.cluster
             .secret()

@@ -115,6 +115,8 @@ pub enum Error {
     AccountCannotMove(String),
     #[error("the member has no namespace {0}")]
     NoAccountNamespace(String),
+    #[error("the member has no namespace {0}; create it there")]
+    NoMemberNamespace(String),
     /// The member refuses the account or its token, perhaps only in that namespace.
     #[error("{0}")]
     AccountRefused(Box<Error>),
@@ -128,6 +130,26 @@ pub enum Error {
     TrialLeft { name: String, cause: Box<Error> },
     #[error("cannot create the namespace {name} on the member: {cause}")]
     MemberNamespace { name: String, cause: Box<Error> },
+
+    #[error(
+        "{role} may {permission} where it would be bound, and so could take the hub's own credential"
+    )]
+    RoleTooWide { role: String, permission: String },
+    #[error("you may not list the hub's clusters, so nothing shows which of them need the account")]
+    MayNotList,
+    /// The text says what the member's administrator must do.
+    #[error("only the member's administrator can end this credential: {0}")]
+    CannotEnd(String),
+    #[error("the hub has a cluster of that name with another {0}, and nothing is overwritten")]
+    Differs(String),
+    #[error("its token is another hub's")]
+    Borrowed,
+    #[error("its credential was not minted, so the earlier hub has the very same one")]
+    SharedWithEarlierHub,
+    #[error("its saved credential fails: {0}")]
+    SavedFails(Failure),
+    #[error("\"{0}\" still has a token of the earlier hub's account")]
+    StillBorrows(String),
 
     #[error("after {limit:?}, {reason}")]
     CopyBehind {

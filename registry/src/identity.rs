@@ -22,7 +22,7 @@ impl Identity {
             .map_or_else(without_secret, Self::of_secret)
     }
 
-    pub(crate) fn of_secret(secret: SecretView<'_>) -> Self {
+    pub fn of_secret(secret: SecretView<'_>) -> Self {
         Self {
             id: secret.cluster_id().map(str::to_owned),
             endpoint: secret.endpoint().ok(),

@@ -10,7 +10,9 @@
 //! protocol.
 
 pub mod api;
+pub mod backup;
 mod brought;
+pub mod ca;
 pub mod copies;
 pub mod deadline;
 pub mod detach;
@@ -35,11 +37,13 @@ mod progress;
 mod registry;
 pub mod rename;
 mod reservation;
+pub mod restore;
 pub mod rotate;
 mod session;
 mod settings;
 pub mod single_flight;
 mod snapshot;
+pub mod team;
 mod token;
 pub mod usage;
 pub mod watch;

@@ -16,6 +16,8 @@ pub struct Measured {
     /// Of connecting and signing in.
     pub latency: Option<Duration>,
     pub version: Option<String>,
+    /// The connection that has proved itself, for further questions to the member.
+    pub client: Option<Client>,
 }
 
 /// Signs in to the member, and checks that it is still the cluster that joined. It sets no time
@@ -65,6 +67,7 @@ pub async fn probe(
         );
         return Err(Failure::new(Reason::IdentityChanged, detail));
     }
+    measured.client = Some(client);
     Ok(proof)
 }
 

@@ -227,7 +227,7 @@ impl Registry {
     }
 
     /// The same cluster as it is now. Another that has taken its name does not count.
-    pub(crate) async fn reread(&self, cluster: &Cluster) -> Result<Cluster> {
+    pub async fn reread(&self, cluster: &Cluster) -> Result<Cluster> {
         let now = self.cluster(cluster.name()).await?;
         let is_same = now.metadata().uid == cluster.metadata().uid;
         is_same.then_some(now).ok_or(Error::Conflict)

@@ -1,5 +1,6 @@
 //! Replacing a token that a join minted: make, prove, swap, then revoke.
 
+mod leak;
 mod token;
 
 use fleet_client::probe;
@@ -21,7 +22,8 @@ use crate::{
     token::{Account, AccountNames, Grant, Order, Replacement},
 };
 
-pub use self::token::Token;
+pub(crate) use self::token::other_writer;
+pub use self::{leak::end_leak, token::Token};
 pub use crate::token::Predecessor;
 
 /// Works on the member with the stored token, unless `admin` gives another login there.

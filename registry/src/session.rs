@@ -1,11 +1,14 @@
 //! Working on a member that is registered.
 
-use fleet_client::probe;
+use fleet_client::probe::{self, Reason};
 use fleet_core::{Connection, Credential, Server, login::Access, minted::Minted, secret::Contents};
+use fleet_core::{credential::Token, keys::data, secret::SecretView};
 use fleet_tools::Cluster;
+use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 
 use crate::{
+    deadline::Wait,
     endpoint::require_encrypted,
     error::{Error, Result},
     identity::Identity,
@@ -74,6 +77,25 @@ impl Session {
             Err(Error::OtherMember)
         } else {
             Err(Error::UnprovedMember)
+        }
+    }
+
+    /// With the token in a token Secret, once the member has filled that in and accepts it.
+    pub async fn with_token_in(&self, secret: &Secret) -> Result<Wait<(Self, Credential)>> {
+        let token = SecretView::from(secret).value(data::TOKEN);
+        let Some(Ok(token)) = token.map(Token::new) else {
+            let why = "the member's controller manager has not filled in the token";
+            return Ok(Wait::Because(why.to_owned()));
+        };
+        let credential = Credential::Token(token);
+        let session = self.with_credential(credential.clone())?;
+        match probe::authenticate(&session.client).await {
+            Ok(()) => Ok(Wait::Done((session, credential))),
+            // The API server checks tokens against a cache.
+            Err(failure) if failure.reason == Reason::Unauthorized => Ok(Wait::Because(
+                "the server does not accept the new ServiceAccount token; if it is a proxy, use the member's own address".to_owned(),
+            )),
+            Err(failure) => Err(failure.into()),
         }
     }
 

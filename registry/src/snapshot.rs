@@ -19,7 +19,9 @@ pub(crate) struct Snapshot {
     pub trials: Vec<Cluster>,
     /// For each account's UID, the clusters that hold its tokens, and those tokens' Secrets.
     holders: HashMap<String, Vec<(String, String)>>,
-    revisions: HashSet<Revision>,
+    /// The name of the Secret that is at each revision.
+    revisions: HashMap<Revision, String>,
+    pub first_uids: HashSet<String>,
 }
 
 impl Snapshot {
@@ -27,7 +29,14 @@ impl Snapshot {
         let reserved = reservations.iter().map(|one| &one.secret().metadata);
         let all = reserved.chain(clusters.iter().map(Cluster::metadata));
         let mut snapshot = Self {
-            revisions: all.filter_map(Revision::of).collect(),
+            revisions: all
+                .filter_map(|it| Revision::of(it).zip(it.name.clone()))
+                .collect(),
+            first_uids: clusters
+                .iter()
+                .filter_map(Cluster::first_uid)
+                .map(Into::into)
+                .collect(),
             reservations,
             ..Self::default()
         };
@@ -47,9 +56,9 @@ impl Snapshot {
         snapshot
     }
 
-    /// Whether a write that is conditional on this revision could still succeed.
-    pub fn has(&self, revision: &Revision) -> bool {
-        self.revisions.contains(revision)
+    /// The name of the Secret on which a write that is conditional on this revision could still succeed.
+    pub fn at(&self, revision: &Revision) -> Option<&str> {
+        self.revisions.get(revision).map(String::as_str)
     }
 
     /// The clusters that hold any token of the account.

@@ -6,7 +6,9 @@
 //! so anyone may revoke it, once no copy of a cluster holds it either.
 
 mod account;
+pub(crate) mod backup;
 mod copies;
+mod end;
 mod names;
 mod predecessor;
 mod record;
@@ -15,13 +17,15 @@ mod restore;
 mod revoke;
 
 pub(crate) use self::{
-    account::{Account, Grant, has_accounts},
-    names::AccountNames,
+    account::{Account, Grant, accounts_on, has_accounts, object, wait_for_token},
+    end::{Ended, end_account},
+    names::{AccountNames, INTERIM},
     replacement::{Order, Replacement},
     restore::{Claim, claim, return_borrowed},
-    revoke::{OtherNames, revoke_departed, revoke_forgotten},
+    revoke::{OtherNames, revoke_departed, revoke_forgotten, until_uncontested},
 };
 pub use self::{
     predecessor::Predecessor,
+    restore::TOKEN_CACHE,
     revoke::{Forgotten, Revoked},
 };

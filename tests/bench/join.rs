@@ -84,7 +84,7 @@ pub async fn run(bench: &Bench) -> Result<Report> {
 }
 
 /// A kubeconfig with `count` contexts, each with a cluster and a user of its own.
-fn contexts(member: &ControlPlane, count: usize) -> Result<String> {
+pub fn contexts(member: &ControlPlane, count: usize) -> Result<String> {
     let mut document = member.document();
     for list in ["clusters", "users", "contexts"] {
         let first = document[list][0].take();

@@ -4,6 +4,7 @@
 //! checks that the work was really done, and takes its samples and its peer's in turn.
 
 mod admission;
+mod backup;
 mod bench;
 mod detach;
 mod direct;
@@ -41,6 +42,8 @@ enum Section {
     Each,
     /// `join` of one cluster and of many, beside kubectl
     Join,
+    /// `backup` and `restore`, beside a batch `join --service-account`
+    Backup,
     /// `detach` on a small hub, beside the release in FLEET_TEST_RELEASE
     Detach,
     /// `probe` with hung members
@@ -88,6 +91,7 @@ async fn main() -> Result<()> {
             Section::List => list::run(&bench).await,
             Section::Each => each::run(&bench).await,
             Section::Join => join::run(&bench).await,
+            Section::Backup => backup::run(&bench).await,
             Section::Detach => detach::run(&bench).await,
             Section::Probe => probe::run(&bench).await,
             Section::Limits => limits::run(&bench).await,

@@ -90,6 +90,21 @@ impl ControlPlane {
             .try_for_each(Process::respawn)
     }
 
+    /// One step of a CA rotation: the server gets a certificate from `ca`, without a restart.
+    pub fn serve_from(&self, ca: &Authority) -> Result<()> {
+        servers::write_serving_pair(&self.files, ca)
+    }
+
+    /// The other step: a new controller manager trusts `bundle`, and puts it in each `kube-root-ca.crt`.
+    pub fn publish_ca(&mut self, bundle: &str) -> Result<()> {
+        self.controller_manager = None;
+        std::fs::write(self.files.join("published-ca.crt"), bundle)?;
+        self.admin = self.admin.with_ca(bundle)?;
+        let command = servers::controller_manager(&self.files, &self.admin)?;
+        self.controller_manager = Some(Process::spawn(command)?);
+        Ok(())
+    }
+
     /// Discards etcd's history, for every control plane of this process.
     ///
     /// A watch resumed from before then gets 410 Gone, once the API server's own cache has lost

@@ -42,7 +42,12 @@ pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
     pub fn new(name: &str) -> Result<Self> {
+        Self::lasting(name, 365)
+    }
+
+    pub fn lasting(name: &str, days: i64) -> Result<Self> {
         let mut params = params(name, &[])?;
+        params.not_after = OffsetDateTime::now_utc() + Duration::days(days);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![
             KeyUsagePurpose::KeyCertSign,

@@ -29,6 +29,7 @@ pub const USUAL_NAMESPACE: &str = "argocd";
 pub(crate) static DESCRIPTION: Description = Description {
     config_sections: &[List::Guard, List::Publish],
     usual_namespace: Some(USUAL_NAMESPACE),
+    has_tenants: false,
     kinds: usage::KINDS,
     format: Some(&ArgoCopy),
     removal_advice: usage::removal_advice,

@@ -10,6 +10,7 @@ pub mod marks;
 mod obstacle;
 mod record;
 mod render;
+pub mod team;
 #[cfg(test)]
 mod tests;
 

@@ -20,13 +20,14 @@ pub const KUBECONFIG_KEY: &str = "value";
 pub(crate) static DESCRIPTION: Description = Description {
     config_sections: &[List::Publish],
     usual_namespace: Some("flux-system"),
+    has_tenants: true,
     kinds: &[
         Kind {
             group: "kustomize.toolkit.fluxcd.io",
             resource: "kustomizations",
             name: "Kustomization.kustomize.toolkit.fluxcd.io",
             scope: Scope::EntryNamespaces,
-            read,
+            read: find_clusters,
             ..Kind::DEFAULTS
         },
         Kind {
@@ -34,7 +35,7 @@ pub(crate) static DESCRIPTION: Description = Description {
             resource: "helmreleases",
             name: "HelmRelease.helm.toolkit.fluxcd.io",
             scope: Scope::EntryNamespaces,
-            read,
+            read: find_clusters,
             ..Kind::DEFAULTS
         },
     ],
@@ -45,10 +46,13 @@ pub(crate) static DESCRIPTION: Description = Description {
     forced_detach_advice: "a Kustomization that is deleted now hangs on its finalizer, and a HelmRelease leaves its release; join it again under the same name, or set spec.suspend on each and then delete it, which leaves its workloads",
 };
 
-fn read(object: Object<'_>, found: &mut References) -> Result<(), String> {
+/// Adds the cluster whose kubeconfig Secret the object names.
+fn find_clusters(object: Object<'_>, found: &mut References) -> Result<(), String> {
     let reference = object.json.get("spec").get("kubeConfig").get("secretRef");
     if let Some(secret) = reference.get("name").text().filter(|it| it.len() <= 253) {
-        found.insert(secret.strip_prefix(FluxCopy.prefix()).unwrap_or_default());
+        if let Some(cluster) = secret.strip_prefix(FluxCopy.prefix()) {
+            found.insert(cluster);
+        }
         if object.is_in_registry {
             found.keys.push(Key::RegistrySecret(secret.into()));
         }
@@ -78,7 +82,7 @@ impl Format for FluxCopy {
     }
 
     /// The label makes Flux reconcile the Secret's users when it appears or changes.
-    fn start(&self, copy: &mut Secret, _: &Rendering<'_>) {
+    fn init_new_copy(&self, copy: &mut Secret, _: &Rendering<'_>) {
         (copy.labels_mut()).insert("reconcile.fluxcd.io/watch".into(), "Enabled".into());
     }
 

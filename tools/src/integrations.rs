@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use fleet_core::{
     keys,
     labels::{self, LabelSelector, Labels},
-    name::{is_dns_label, is_dns_subdomain},
+    name::{is_dns_label, is_dns_subdomain, is_role_name},
 };
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
@@ -39,7 +39,7 @@ pub struct Guard {
 
 /// A namespace that gets a copy of each chosen cluster.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Publish {
     #[serde(deserialize_with = "published_tool")]
     pub kind: Tool,
@@ -49,6 +49,12 @@ pub struct Publish {
     /// See [`carried_labels`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub labels: Option<BTreeSet<String>>,
+    /// With a role, the copies hold tokens of a [team account](crate::copies::team), and not the hub's credential.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_role: Option<String>,
+    /// Where on each member that role is bound. Without these, throughout the cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member_namespaces: Option<BTreeSet<String>>,
 }
 
 /// A namespace whose clusters are joined as they come up.
@@ -68,6 +74,9 @@ pub struct AutoJoin {
     pub name: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_role: Option<String>,
+    /// The member's namespace for the hub's account.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service_account_namespace: Option<String>,
 }
 
 /// One of the three lists in the file.
@@ -216,6 +225,23 @@ impl Integrations {
                 ));
             }
         }
+        for entry in &self.publish {
+            entry.check_access().map_err(|cause| {
+                BrokenIntegrations(format!(
+                    "publish {}={} {cause}",
+                    entry.kind, entry.namespace
+                ))
+            })?;
+        }
+        let mut for_accounts = self
+            .auto_join
+            .iter()
+            .flat_map(|it| &it.service_account_namespace);
+        if let Some(namespace) = for_accounts.find(|it| !is_dns_label(it)) {
+            return Err(BrokenIntegrations(format!(
+                "autoJoin's serviceAccountNamespace {namespace:?} is not a legal namespace"
+            )));
+        }
         let listed = self.publish.iter().map(|entry| &entry.labels);
         let listed = listed.chain(self.auto_join.iter().map(|entry| &entry.labels));
         for key in listed.flatten().flatten() {
@@ -245,6 +271,12 @@ impl Integrations {
         self.publish.iter().filter(move |entry| entry.kind == kind)
     }
 
+    /// The `publish` entry of that kind for that namespace.
+    pub fn publishing(&self, kind: Tool, namespace: &str) -> Option<&Publish> {
+        self.published(kind)
+            .find(|entry| entry.namespace == namespace)
+    }
+
     /// The namespaces of the entries for `tool`, in any list.
     pub fn namespaces_of(&self, tool: Tool) -> BTreeSet<&str> {
         let entries = self.entries().filter(|&(_, kind, _)| kind == tool);
@@ -260,6 +292,52 @@ impl Publish {
             namespace,
             selector: None,
             labels: None,
+            cluster_role: None,
+            member_namespaces: None,
+        }
+    }
+
+    fn check_access(&self) -> Result<(), &'static str> {
+        let (role, namespaces) = (
+            self.cluster_role.as_deref(),
+            self.member_namespaces.as_ref(),
+        );
+        Err(match (role, namespaces) {
+            (None, Some(_)) => "has memberNamespaces, which limit nothing without a clusterRole",
+            (Some(_), _) if self.kind.format().is_none() => {
+                "holds no credential, so it takes no clusterRole"
+            }
+            (Some(role), _) if !is_role_name(role) => "has a clusterRole that is not a legal name",
+            (_, Some(all)) if all.is_empty() => {
+                "has no memberNamespaces in its list; name some, or leave the list out"
+            }
+            (_, Some(all)) if !all.iter().all(|it| is_dns_label(it)) => {
+                "has memberNamespaces that are not legal names"
+            }
+            _ => return Ok(()),
+        })
+    }
+
+    /// Whether it gives the hub's own credential to a namespace that is presumably a team's. The
+    /// `registry` namespace has that credential anyway.
+    pub fn exposes_the_hubs_credential(&self, registry: &str) -> bool {
+        let tool = self.kind.description();
+        let is_the_tools = [tool.usual_namespace, Some(registry)].contains(&Some(&self.namespace));
+        tool.has_tenants && !is_the_tools && self.cluster_role.is_none()
+    }
+
+    /// What a copy may do on its member, in words.
+    pub fn access(&self) -> String {
+        match (&self.cluster_role, &self.member_namespaces) {
+            (None, _) if self.kind.format().is_none() => "no credential".to_owned(),
+            (None, _) => "the hub's own credential".to_owned(),
+            (Some(role), None) => format!("the role {role} throughout the cluster"),
+            (Some(role), Some(all)) => {
+                format!(
+                    "the role {role} in {}",
+                    Vec::from_iter(all.iter().cloned()).join(", ")
+                )
+            }
         }
     }
 
@@ -328,6 +406,26 @@ mod tests {
             ("guard: [{kind: argocd}]", "namespace"),
             ("guard: [{kind: argocd, namespace: A}]", "legal namespace"),
             ("publsh: []", "publsh"),
+            (
+                "publish: [{kind: flux, namespace: a, memberNamespaces: [b]}]",
+                "without a clusterRole",
+            ),
+            (
+                "publish: [{kind: flux, namespace: a, clusterRole: edit, memberNamespaces: []}]",
+                "name some",
+            ),
+            (
+                "publish: [{kind: flux, namespace: a, clusterRole: edit, memberNamespaces: [B]}]",
+                "not legal",
+            ),
+            (
+                "publish: [{kind: flux, namespace: a, clusterRole: ../x}]",
+                "not a legal name",
+            ),
+            (
+                "publish: [{kind: clusterprofile, namespace: a, clusterRole: view}]",
+                "no credential",
+            ),
             (
                 "autoJoin: [{kind: capi, namespace: a, name: '{nmae}'}]",
                 "no legal name",

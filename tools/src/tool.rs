@@ -28,6 +28,8 @@ pub struct Description {
     pub config_sections: &'static [List],
     /// Where the tool is usually installed, for an entry that is added without a namespace.
     pub usual_namespace: Option<&'static str>,
+    /// Whether one installation of the tool serves many teams, each in a namespace of its own.
+    pub has_tenants: bool,
     /// Which of the tool's objects use a cluster.
     pub kinds: &'static [Kind],
     /// What the tool's copy of a cluster holds, if that is a Secret.
@@ -42,6 +44,7 @@ impl Description {
     pub const EMPTY: Self = Self {
         config_sections: &[],
         usual_namespace: None,
+        has_tenants: false,
         kinds: &[],
         format: None,
         removal_advice: |_| Vec::new(),

@@ -16,6 +16,7 @@ mod log;
 mod managed_cluster;
 mod mutate;
 mod namespace;
+mod record;
 mod response;
 mod review;
 mod secret;
@@ -33,6 +34,7 @@ use http::StatusCode;
 use kube::Client;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+use crate::events::Events;
 use crate::metrics::Metrics;
 use crate::usage::Index;
 use crd::Crd;
@@ -70,6 +72,7 @@ pub struct Admission {
     guard: Guard,
     metrics: Arc<Metrics>,
     log: Log,
+    events: Events,
 }
 
 impl Admission {
@@ -80,6 +83,7 @@ impl Admission {
         metrics: Arc<Metrics>,
     ) -> Self {
         Self {
+            events: Events::start(client.clone()),
             guard: Guard {
                 client,
                 policy,
@@ -184,12 +188,20 @@ impl Admission {
                     response.would_refuse = Some(rule);
                 } else {
                     response.denial = Some(denial);
+                    response.record = None;
                 }
                 (verdict, rule)
             }
         };
         if let Some(what) = &response.forced {
             log::forced(request, what);
+        }
+        if let Some(record) = response
+            .record
+            .as_ref()
+            .filter(|_| request.dry_run != Some(true))
+        {
+            record.keep(&request.user_info.username, &self.events);
         }
         self.metrics.observe_review(
             phase.as_str(),

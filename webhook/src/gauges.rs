@@ -37,6 +37,16 @@ impl Collector for Gauges {
             "Whether the policy as stored is in force.",
             self.policy.is_valid().into(),
         )?;
+        let integrations = self.policy.integrations().unwrap_or_default();
+        let with_roles = integrations
+            .publish
+            .iter()
+            .filter(|it| it.cluster_role.is_some());
+        single(
+            "fleet_team_entries",
+            "Publish entries whose copies need their tokens renewed.",
+            with_roles.count() as i64,
+        )?;
         if let Some(expires) = self.certificate.expires() {
             let name = "fleet_serving_certificate_expiry_timestamp_seconds";
             single(

@@ -9,6 +9,7 @@
 mod admission;
 mod certs;
 mod cli;
+mod events;
 mod gauges;
 mod http;
 mod members;

@@ -98,6 +98,7 @@ impl<'a> Joining<'a> {
             let options = JoinOptions {
                 mint: Mint::Always,
                 cluster_role: self.entry.cluster_role.clone(),
+                account_namespace: self.entry.service_account_namespace.clone(),
                 dry_run,
                 ..JoinOptions::default()
             };

@@ -14,7 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 
 /// One cluster Secret or ManagedCluster.
-pub enum Listed {
+pub enum WatchedObject {
     Member(Arc<Member>),
     /// It is on its way out, or only the cluster gateway can use it.
     NotProbed,
@@ -70,7 +70,7 @@ impl PackedSecret {
     }
 }
 
-impl Listed {
+impl WatchedObject {
     pub fn secret(secret: Secret) -> Self {
         let view = SecretView::from(&secret);
         if view.is_gateway_addons() {
@@ -139,7 +139,14 @@ fn essentials(object: &impl ResourceExt) -> ObjectMeta {
             object.labels(),
             &[label::CREDENTIAL_TYPE, label::ENDPOINT_TYPE],
         ),
-        annotations: only(object.annotations(), &[annotation::CLUSTER_ID]),
+        annotations: only(
+            object.annotations(),
+            &[
+                annotation::CLUSTER_ID,
+                annotation::JOINED_FROM,
+                annotation::JOINED_FROM_UID,
+            ],
+        ),
         ..ObjectMeta::default()
     }
 }

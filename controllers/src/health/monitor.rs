@@ -4,19 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fleet_client::explain;
-use fleet_client::probe::{Failure, Proof, within};
+use fleet_client::probe::{Failure, Proof, Reason, within};
 use fleet_core::version::Version;
 use fleet_registry::health;
 use fleet_registry::probe::{Measured, probe};
 use fleet_tools::Cluster;
+use kube::Client;
 use tokio::sync::Semaphore;
 use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Settings;
 use super::freshness::{StaleGuard, StaleGuards};
 use super::member::{Member, ProbeTarget};
 use super::verdict::History;
+use super::{Settings, ca};
 use crate::hub::{Hub, reference};
 use crate::runtime::{ClusterGauge, Key, Series};
 
@@ -28,6 +29,7 @@ pub struct Monitor {
     settings: Settings,
     hub: Arc<Hub>,
     up: ClusterGauge,
+    ca_expiry: ClusterGauge,
     writes: Semaphore,
 }
 
@@ -35,17 +37,24 @@ pub struct Monitor {
 struct State {
     history: History,
     up: Series,
+    ca_expiry: Series,
     guards: StaleGuards,
     /// Held while the recorded verdict is an earlier leader's, or one that could not be replaced.
     stale: Option<StaleGuard>,
 }
 
 impl Monitor {
-    pub fn new(settings: Settings, hub: &Arc<Hub>, up: &ClusterGauge) -> Self {
+    pub fn new(
+        settings: Settings,
+        hub: &Arc<Hub>,
+        up: &ClusterGauge,
+        ca_expiry: &ClusterGauge,
+    ) -> Self {
         Self {
             settings,
             hub: Arc::clone(hub),
             up: up.clone(),
+            ca_expiry: ca_expiry.clone(),
             writes: Semaphore::new(WRITES_AT_ONCE),
         }
     }
@@ -67,6 +76,7 @@ impl Monitor {
         let mut state = State {
             history: History::default(),
             up: self.up.series(&key.name),
+            ca_expiry: self.ca_expiry.series(&key.name),
             guards,
             stale,
         };
@@ -88,11 +98,32 @@ impl Monitor {
         self.hub.context.events.forget(&key);
     }
 
-    async fn probe(&self, member: &Member) -> Result<Proof, Failure> {
+    /// Also gives the connection, if the member has passed.
+    async fn probe(&self, member: &Member) -> (Result<Proof, Failure>, Option<Client>) {
         let (cluster, registry) = (member.cluster(), self.hub.registry());
         let mut measured = Measured::default();
         let probing = probe(&registry, &cluster, false, &mut measured);
-        within(self.settings.health_timeout, probing).await
+        (
+            within(self.settings.health_timeout, probing).await,
+            measured.client,
+        )
+    }
+
+    async fn follow_ca(
+        &self,
+        member: &Member,
+        failure: Option<Reason>,
+        verified: Option<Client>,
+        expiry: &Series,
+    ) {
+        let cluster = member.cluster();
+        let Some(ends) = ca::stored(&cluster).and_then(|it| it.expires()) else {
+            return expiry.unset();
+        };
+        expiry.set(ends.as_second());
+        if verified.is_some() || failure == Some(Reason::Tls) {
+            ca::follow(&self.hub, &cluster, verified).await;
+        }
     }
 
     async fn examine(
@@ -103,7 +134,7 @@ impl Monitor {
     ) {
         let started = Instant::now();
         // Each step is boxed, so that thousands which wait to write hold no room for either.
-        let outcome = Box::pin(self.probe(&member)).await;
+        let (outcome, verified) = Box::pin(self.probe(&member)).await;
 
         let recorded = Arc::clone(&latest.borrow());
         let failure = outcome.as_ref().err().map(|failure| failure.reason);
@@ -127,6 +158,7 @@ impl Monitor {
         self.hub
             .context
             .record_reconcile(is_stored, started.elapsed());
+        Box::pin(self.follow_ca(&member, failure, verified, &state.ca_expiry)).await;
     }
 
     /// Writes what differs from the `recorded`, with an Event if the verdict has changed.

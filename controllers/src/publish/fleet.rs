@@ -10,7 +10,7 @@ use fleet_core::secret::SecretView;
 use fleet_registry::single_flight::SingleFlight;
 use fleet_registry::watch::{self, ClusterEvent, FleetCache, ManagedEvent, SecretEvent};
 use fleet_tools::Cluster;
-use fleet_tools::copies::Clusters;
+use fleet_tools::copies::{Clusters, CopyRecords};
 use fleet_tools::integrations::Publish;
 use fleet_tools::ocm::ManagedCluster;
 use futures::StreamExt;
@@ -18,7 +18,9 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::JoinSet;
 
+use super::accounts;
 use super::forced::Forced;
 use crate::hub::Hub;
 use crate::runtime::{Change, Key, lock};
@@ -82,8 +84,15 @@ impl PublishContext {
             Some(secret)
         };
         let mut events = watch::clusters(&self.hub.policy, served, read_secret, identity);
+        let mut removals = JoinSet::new();
         while let Some(event) = events.next().await {
+            let departed = self.state().departed_with_accounts(&event);
             self.state().observe(event);
+            if let Some(cluster) = departed {
+                let hub = Arc::clone(&self.hub);
+                removals.spawn(async move { accounts::remove_departed(&hub, &cluster).await });
+            }
+            while removals.try_join_next().is_some() {}
         }
     }
 
@@ -164,6 +173,22 @@ impl State {
         for name in names {
             self.announce(&Change::One(Key::cluster_scoped(name)));
         }
+    }
+
+    /// The cluster that `event` takes out of the fleet, if it may have team accounts. After a rename
+    /// they belong to it under its new name.
+    fn departed_with_accounts(
+        &self,
+        event: &ClusterEvent<Option<Secret>, ManagedCluster>,
+    ) -> Option<Cluster> {
+        let ClusterEvent::Secret(SecretEvent::Changed(Event::Delete((_, Some(last))))) = event
+        else {
+            return None;
+        };
+        let last = Cluster::from(last.clone());
+        CopyRecords::of(&last).ok()?.accounts().next()?;
+        let is_twin = |it: &Cluster| it.name() != last.name() && it.first_uid() == last.first_uid();
+        (!self.clusters.by_name.values().any(is_twin)).then_some(last)
     }
 
     fn note_force(&mut self, event: &SecretEvent<Option<Secret>>) {

@@ -4,34 +4,31 @@
 //! Plans are made one at a time, so that two clusters never both get one server; writes overlap.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use fleet_client::watch::Event;
-use fleet_core::keys::label::COPY_OF;
-use fleet_tools::argocd::is_imported;
-use fleet_tools::copies::{
-    Clusters, CopyRecords, Destination, Format, Found, Obstacle, Step, cluster_of, data_alone,
-};
+use fleet_tools::copies::team::TeamToken;
+use fleet_tools::copies::{CopyRecords, Destination, Format, Found};
 use fleet_tools::integrations::Publish;
 use fleet_tools::{Cluster, Tool};
 use futures::{FutureExt, StreamExt};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ObjectReference, Secret};
 use kube::{Api, Resource, ResourceExt};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::fleet::{PublishContext, Seen};
+use super::accounts::{self, NO_ACCOUNT, ROLE_TOO_WIDE};
+use super::fleet::PublishContext;
 use super::hook::Hook;
 use super::new_queue;
+use super::planning::{Planned, plan, plan_record};
 use super::report::{Problem, Reporter};
-use super::write::{Verb, Write, Written};
+use super::write::{Verb, Written};
 use crate::hub::reference;
 use crate::runtime::{Change, Key, Next, Queue};
-
-/// An import stores a cluster first, and adopts Argo CD's Secret a moment later.
-const TIME_TO_ADOPT: SignedDuration = SignedDuration::from_secs(3);
 
 const NOT_WRITTEN: &str = "NotWritten";
 
@@ -55,6 +52,10 @@ enum Ended {
         claimed: Option<String>,
         problem: Option<Box<Problem>>,
     },
+    /// For the cluster of that name.
+    GotToken(String, TeamToken),
+    /// With the cluster's record as it is to be now.
+    RemovedAccount(Cluster, CopyRecords),
     /// The Event about a problem is written.
     Reported(Next),
 }
@@ -69,16 +70,6 @@ impl Ended {
         let problem = error.map(|error| Problem::failure(reason, &error, Some(about)).into());
         Self::NotWritten { claimed, problem }
     }
-}
-
-/// What is to be done for one cluster.
-enum Planned {
-    Write(Write, ObjectReference),
-    /// The cluster, under any name, and the record of its copies that it is to have.
-    Record(Cluster, CopyRecords),
-    Rest(Option<Problem>),
-    /// It is too early to tell whether anything is wrong.
-    Later,
 }
 
 pub async fn run(
@@ -176,9 +167,11 @@ impl Publisher {
                         state.forced_until(&cluster),
                     );
                     // The copy comes first, but one that cannot be written must not starve the record.
-                    let has_failed = self.reporter.reason(&cluster) == Some(NOT_WRITTEN);
+                    let reason = self.reporter.reason(&cluster);
+                    let has_failed =
+                        matches!(reason, Some(NOT_WRITTEN | NO_ACCOUNT | ROLE_TOO_WIDE));
                     match planned {
-                        Planned::Write(..) if !has_failed => planned,
+                        Planned::Write(..) | Planned::RequestToken(_) if !has_failed => planned,
                         Planned::Record(..) => planned,
                         _ => plan_record(clusters, destination, &cluster).unwrap_or(planned),
                     }
@@ -190,6 +183,12 @@ impl Publisher {
         let (write, about) = match planned {
             Planned::Write(write, about) => (write, about),
             Planned::Record(owner, records) => return self.record(cluster, owner, records),
+            Planned::RequestToken(member) => return self.request_token(cluster, member),
+            Planned::RemoveAccount(member, records) => return self.remove_account(member, records),
+            Planned::RenewAt(due) => {
+                let wait = Duration::try_from(due.duration_since(Timestamp::now()));
+                return self.report(cluster, None, Next::After(wait.unwrap_or_default()));
+            }
             Planned::Rest(problem) => return self.report(cluster, problem, Next::OnChange),
             Planned::Later => return self.queue.finish(cluster, Next::Retry),
         };
@@ -240,6 +239,35 @@ impl Publisher {
         self.tasks.spawn(send.in_current_span());
     }
 
+    /// After a rename, `member` has another name than `cluster`.
+    fn request_token(&mut self, cluster: String, member: Cluster) {
+        let (hub, entry) = (Arc::clone(&self.fleet.hub), Arc::clone(&self.entry));
+        let request = async move {
+            let ended = match accounts::request_token(&hub, &member, &entry).await {
+                Ok(token) => Ended::GotToken(member.name().to_owned(), token),
+                Err(problem) => Ended::NotWritten {
+                    claimed: None,
+                    problem: Some(problem),
+                },
+            };
+            (cluster, ended)
+        };
+        self.tasks.spawn(request.in_current_span());
+    }
+
+    fn remove_account(&mut self, member: Cluster, records: CopyRecords) {
+        let (hub, entry) = (Arc::clone(&self.fleet.hub), Arc::clone(&self.entry));
+        let remove = async move {
+            let (name, about) = (member.name().to_owned(), reference(&member));
+            let ended = match accounts::remove_spare(&hub, &member, &entry).await {
+                Ok(()) => Ended::RemovedAccount(member, records),
+                Err(error) => Ended::not_written(None, Some(error), "NotRemoved", about),
+            };
+            (name, ended)
+        };
+        self.tasks.spawn(remove.in_current_span());
+    }
+
     fn tell_profiles(&self, cluster: &str) {
         let mut state = self.fleet.state();
         let (Some(clusters), Some(destination)) = (state.clusters(), &self.destination) else {
@@ -253,6 +281,13 @@ impl Publisher {
     fn end(&mut self, (cluster, ended): (String, Ended)) {
         match ended {
             Ended::Written(next) => self.report(cluster, None, next),
+            Ended::GotToken(member, token) => {
+                if let Some(destination) = &mut self.destination {
+                    destination.supply(member, token);
+                }
+                self.report(cluster, None, Next::After(Duration::ZERO));
+            }
+            Ended::RemovedAccount(owner, records) => self.record(cluster, owner, records),
             Ended::Reported(next) => self.queue.finish(cluster, next),
             Ended::NotWritten { claimed, problem } => {
                 if let Some((destination, secret)) = self.destination.as_mut().zip(claimed) {
@@ -275,85 +310,4 @@ impl Publisher {
         let write = event.map(move |()| (cluster, Ended::Reported(next)));
         self.tasks.spawn(write.in_current_span());
     }
-}
-
-fn plan(
-    clusters: &Clusters,
-    destination: &Destination,
-    name: &str,
-    forced_until: Option<&str>,
-) -> Planned {
-    let cluster = clusters.by_name.get(name).map(reference);
-    let step = destination.plan(clusters, name);
-    let needs_hook = match &step {
-        Step::Update { copy, wanted } => copy.labels() != wanted.labels(),
-        step => matches!(step, Step::Delete(_)),
-    };
-    let (verb, copy, fallback) = match step {
-        Step::Nothing | Step::InStep(_) => return Planned::Rest(None),
-        Step::Delete(copy) if copy.metadata.deletion_timestamp.is_some() => {
-            return Planned::Rest(None);
-        }
-        Step::Blocked(Obstacle::KnownToArgoCd { .. })
-            if clusters.by_name.get(name).is_some_and(is_new) =>
-        {
-            return Planned::Later;
-        }
-        Step::Blocked(obstacle) => {
-            return Planned::Rest(Some(Problem {
-                reason: obstacle.reason(),
-                note: obstacle.to_string(),
-                about: cluster.filter(|_| !matches!(obstacle, Obstacle::Renaming { .. })),
-                waits_for: obstacle.secret().map(str::to_owned),
-            }));
-        }
-        Step::Leave { copy, registry } => {
-            let otherwise = if is_imported(copy) {
-                format!("remove its label {COPY_OF} to give it back to Argo CD")
-            } else {
-                "delete the copy".to_owned()
-            };
-            return Planned::Rest(Some(Problem {
-                reason: "RegistryMoved",
-                note: format!(
-                    "it comes from registry namespace {registry}; join \"{name}\" to the present one, or {otherwise}"
-                ),
-                about: Some(copy.object_ref(&())),
-                waits_for: None,
-            }));
-        }
-        Step::Create(wanted) => (Verb::Create, wanted, None),
-        Step::Update { copy, wanted } => {
-            let fallback = data_alone(copy, &wanted);
-            (Verb::Update, wanted, fallback)
-        }
-        Step::Delete(copy) => match destination.record_before_delete(clusters, copy) {
-            Some((owner, records)) => return Planned::Record(owner.clone(), records),
-            None => (Verb::Delete, Box::new(copy.clone()), None),
-        },
-    };
-    let new_name = cluster_of(&copy).filter(|&other| other != name);
-    let names = [name].into_iter().chain(new_name);
-    let grounds = names.map(|name| Seen::of(clusters, name)).collect();
-    let about = cluster.unwrap_or_else(|| copy.object_ref(&()));
-    let write = Write {
-        verb,
-        copy,
-        needs_hook,
-        fallback,
-        grounds,
-        forced_until: forced_until.map(str::to_owned),
-    };
-    Planned::Write(write, about)
-}
-
-fn plan_record(clusters: &Clusters, destination: &Destination, name: &str) -> Option<Planned> {
-    let cluster = clusters.by_name.get(name)?;
-    let records = destination.record(clusters, cluster)?;
-    Some(Planned::Record(cluster.clone(), records))
-}
-
-fn is_new(cluster: &Cluster) -> bool {
-    let created = cluster.metadata().creation_timestamp.as_ref();
-    created.is_some_and(|at| Timestamp::now().duration_since(at.0).abs() < TIME_TO_ADOPT)
 }

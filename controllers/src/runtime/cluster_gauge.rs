@@ -34,10 +34,14 @@ impl Series {
     pub fn set(&self, value: i64) {
         self.gauge.0.get_or_create(&self.labels).set(value);
     }
+
+    pub fn unset(&self) {
+        self.gauge.0.remove(&self.labels);
+    }
 }
 
 impl Drop for Series {
     fn drop(&mut self) {
-        self.gauge.0.remove(&self.labels);
+        self.unset();
     }
 }

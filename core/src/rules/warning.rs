@@ -21,6 +21,7 @@ pub enum Warning {
     PlainHttp,
     Expired(Timestamp),
     ExpiresSoon(Timestamp),
+    CaEnds(Timestamp),
     /// The Secret holds other credentials beside the one that is used, under these keys.
     UnusedCredentials(CredentialType, Vec<&'static str>),
 }
@@ -44,6 +45,12 @@ pub fn warnings(contents: &Contents, now: Timestamp) -> Vec<Warning> {
             }
         });
     transport.into_iter().chain(expiry).collect()
+}
+
+/// Apart from [`warnings`], so that no review spends time on parsing the CA.
+pub fn ca_warning(contents: &Contents, now: Timestamp) -> Option<Warning> {
+    let ends = contents.server()?.ca()?.expires()?;
+    (ends.duration_since(now) < EXPIRY_WARNING).then_some(Warning::CaEnds(ends))
 }
 
 pub fn unused_credentials(secret: SecretView<'_>) -> Option<Warning> {
@@ -84,6 +91,10 @@ impl fmt::Display for Warning {
                 "it holds more than one credential: the one under {} counts, and what is under {} does not; remove the keys of the one that you do not want",
                 keys_of(*used).join(" and "),
                 unused.join(" and "),
+            ),
+            Self::CaEnds(at) => write!(
+                f,
+                "the member's CA is valid only until {at}; rotate it on the member, which the health controller follows, or store its successor with `kubectl fleet join --overwrite`"
             ),
             Self::Expired(at) => write!(f, "the credential expired at {at}; {RENEW}"),
             Self::ExpiresSoon(at) => write!(

@@ -68,6 +68,27 @@ groups:
         annotations:
           summary: The hub cannot sign in to cluster {{ $labels.cluster }}.
           description: Run `kubectl fleet doctor` for the reason, and `kubectl fleet probe` to try it from your machine.
+      - alert: FleetMemberCAExpiring
+        expr: max by (cluster) (fleet_member_ca_expiry_timestamp_seconds) - time() < 30 * 86400
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The CA of cluster {{ $labels.cluster }} ends within 30 days, or has ended.
+          description: Rotate it on the member. The health controller follows the rotation.
+      # A token is renewed at half of its life, and a member grants an hour at least.
+      - alert: FleetTeamTokensNotRenewed
+        expr: |
+          count(
+            fleet_publish_problems{reason=~"NoAccount|RoleTooWide|NotWritten"} > 0
+            or (fleet_team_entries > 0 unless on () fleet_publish_pending)
+          ) and on () fleet_team_entries > 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: The tokens in some teams' copies are not being renewed, and end within a day.
+          description: Run `kubectl fleet doctor`, and read the Events of the clusters that it names.
       - alert: FleetTokenRotationFailing
         expr: max by (cluster) (fleet_member_token_rotation_failures) > 0
         for: 1h

@@ -84,7 +84,7 @@ usageRules:{{ with .Values.policy.usageRules }}{{ toYaml . | nindent 2 }}{{ else
 {{/* How a hook calls the webhook. Takes the chart, the path and the timeout in seconds. */}}
 {{- define "fleet.hook" }}
     admissionReviewVersions: [v1]
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     failurePolicy: {{ (first .).Values.failurePolicy }}
     timeoutSeconds: {{ last . }}
     clientConfig:
@@ -103,4 +103,12 @@ usageRules:{{ with .Values.policy.usageRules }}{{ toYaml . | nindent 2 }}{{ else
         resources: [secrets]
         operations: {{ . }}
         scope: Namespaced
+{{- end }}
+
+{{/* In CEL: whether a write of a ManagedCluster could break a rule. */}}
+{{- define "fleet.concernsARule" -}}
+request.operation != 'UPDATE'
+|| (oldObject.?spec.?hubAcceptsClient.orValue(false) && !object.?spec.?hubAcceptsClient.orValue(false))
+|| ['kubectl-fleet.dev/cluster-id', 'kubectl-fleet.dev/force-detach-until'].exists(key,
+object.metadata.?annotations[?key].orValue('') != oldObject.metadata.?annotations[?key].orValue(''))
 {{- end }}

@@ -18,6 +18,20 @@
   {{- end }}
 {{- end }}
 
+{{- /* An entry that the hub has already may go on sharing the hub's credential. */}}
+{{- $storedEntries := dig "data" "integrations.yaml" "" (lookup "v1" "ConfigMap" "kubectl-fleet-system" "fleet-policy") | fromYaml }}
+{{- $sharing := list "flux-system" .Values.registryNamespace }}
+{{- range $storedEntries.publish }}
+  {{- if and (eq .kind "flux") (not .clusterRole) }}{{ $sharing = append $sharing .namespace }}{{ end }}
+{{- end }}
+{{- range .Values.integrations.publish }}
+  {{- if and (eq .kind "flux") (not .clusterRole) (not (has .namespace $sharing)) }}
+    {{- fail (printf "publish flux=%s would give that namespace the hub's own credential; give the entry a clusterRole" .namespace) }}
+  {{- else if and (eq .kind "clusterprofile") .clusterRole }}
+    {{- fail (printf "publish clusterprofile=%s holds no credential, so it takes no clusterRole" .namespace) }}
+  {{- end }}
+{{- end }}
+
 {{- /* Two autoJoin entries keep their names apart if those must begin, or end, with different text. */}}
 {{- $patterns := dict }}
 {{- range $entry := .Values.integrations.autoJoin }}

@@ -38,6 +38,10 @@ metadata:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
+  # To record who changed a cluster, and to report a broken policy.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   # Its own caBundle.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
@@ -58,10 +62,6 @@ metadata:
   # RBAC cannot limit a create by name.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [create]
-  # To report a broken policy.
-  - apiGroups: [""]
-    resources: [events]
     verbs: [create]
 {{ include "fleet.binding" $role }}
 ---

@@ -88,10 +88,25 @@ webhooks:
     matchConditions:
       - name: concerns-a-rule
         expression: >-
-          request.operation != 'UPDATE'
-          || (oldObject.?spec.?hubAcceptsClient.orValue(false) && !object.?spec.?hubAcceptsClient.orValue(false))
-          || ['kubectl-fleet.dev/cluster-id', 'kubectl-fleet.dev/force-detach-until'].exists(key,
-          object.metadata.?annotations[?key].orValue('') != oldObject.metadata.?annotations[?key].orValue(''))
+          {{- include "fleet.concernsARule" . | nindent 10 }}
+  # Only for the record of who changed what, so it alone fails open.
+  - name: managed-cluster-record.kubectl-fleet.dev
+    {{- include "fleet.hook" (list (dict "Values" (dict "failurePolicy" "Ignore")) "/validate" 2) }}
+    rules:
+      - apiGroups: [cluster.open-cluster-management.io]
+        apiVersions: [v1]
+        resources: [managedclusters]
+        operations: [UPDATE]
+        scope: Cluster
+    matchConditions:
+      - name: concerns-no-rule
+        expression: >-
+          !({{ include "fleet.concernsARule" . | indent 10 | trim }})
+      - name: relabels-or-protects
+        expression: >-
+          !request.userInfo.username.startsWith('system:serviceaccount:open-cluster-management')
+          && (object.metadata.?labels != oldObject.metadata.?labels
+          || object.metadata.?annotations[?'kubectl-fleet.dev/protected'] != oldObject.metadata.?annotations[?'kubectl-fleet.dev/protected'])
   - name: registry.kubectl-fleet.dev
     {{- include "fleet.hook" (list $ "/validate" 30) }}
     rules:

@@ -51,9 +51,10 @@ metadata:
   name: fleet-controllers-health
   namespace: vela-system
 rules:
+  # `get` and `update` are for a member's new CA.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [list, watch, patch]
+    verbs: [get, list, watch, patch, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -8,6 +8,11 @@ rules:
   - apiGroups: [cluster.open-cluster-management.io]
     resources: [managedclusters]
     verbs: [get, list, watch]
+  # Its UID is the hub's id, which marks the teams' accounts on members.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
   # Whether there is a webhook to wait for before a copy is deleted.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]

@@ -213,6 +213,8 @@ fn secret_details(secret: SecretView<'_>, namespace: &str) -> Fields {
             .iter()
             .map(|warning| (WARNING, warning.to_string())),
     );
+    fields
+        .extend(rules::ca_warning(&contents, Timestamp::now()).map(|it| (WARNING, it.to_string())));
     fields.extend(rules::unused_credentials(secret).map(|it| (WARNING, it.to_string())));
     fields
 }

@@ -30,12 +30,12 @@ credential: they name your user on the hub, so list the file after your own kube
 Examples:
   kubectl fleet export-config > fleet.yaml
   KUBECONFIG=~/.kube/config:fleet.yaml kubectl --context prod get nodes
-  kubectl fleet export-config --direct > backup.yaml"
+  kubectl fleet export-config --direct prod > prod.kubeconfig"
 )]
 pub struct ExportConfig {
     #[command(flatten)]
     filter: Filter,
-    /// Embed the stored credentials, with labels, aliases, roles, limits and protections: a backup that `join --all-contexts` restores
+    /// Embed the stored credentials, which work until their next rotation; `join --all-contexts` takes the file
     #[arg(long)]
     direct: bool,
 }

@@ -18,7 +18,11 @@ use crate::{
     install::{
         apply,
         installed::{self, Installed},
-        integrations::{self, Entry, file, roles},
+        integrations::{
+            self, Entry,
+            file::{self, File},
+            roles,
+        },
         manifests::{self, Placement},
         network::{KUBELET_PORT, Network},
     },
@@ -35,7 +39,7 @@ const NO_IMAGE: Misuse =
     Misuse("this build knows no image of fleet-webhook; name yours with --image");
 
 /// Install or upgrade the webhook and the controllers on the hub. Never overwrites the policy
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(after_help = "A flag that is left out keeps its installed value.
 
 Examples:
@@ -72,6 +76,49 @@ pub struct Install {
     dry_run: DryRunFlag,
 }
 
+/// The flags of a command that installs what its change of `integrations.yaml` needs.
+#[derive(clap::Args)]
+pub struct InstallFlags {
+    /// The image of fleet-webhook, as for `install`
+    #[arg(long)]
+    image: Option<String>,
+    /// Wait neither for the servers nor for any copy
+    #[arg(long)]
+    pub no_wait: bool,
+}
+
+/// An install that has been planned, and may yet be called off.
+pub struct Installation {
+    install: Install,
+    plan: Plan,
+}
+
+impl InstallFlags {
+    /// `edit` is given the text of the hub's `integrations.yaml`. All else stays as it is installed.
+    pub async fn plan(
+        &self,
+        hub: &Hub<'_>,
+        dry_run: DryRunFlag,
+        edit: impl Fn(&str) -> Result<File>,
+    ) -> Result<Installation> {
+        let install = Install {
+            image: self.image.clone(),
+            no_wait: self.no_wait,
+            dry_run,
+            ..Install::default()
+        };
+        let planned = install.plan(hub, install.chosen_placement()?, edit);
+        let plan = hub.global.long_deadline().run(planned).await?;
+        Ok(Installation { install, plan })
+    }
+}
+
+impl Installation {
+    pub async fn carry_out(&self, hub: &Hub<'_>) -> Result<()> {
+        Box::pin(self.install.carry_out(hub, &self.plan)).await
+    }
+}
+
 impl Install {
     pub async fn run(self, global: &Global) -> Result<()> {
         let chosen = self.chosen_placement()?;
@@ -80,19 +127,18 @@ impl Install {
             return self.print(global, &placement, format);
         }
         let (hub, dry_run) = (Hub::connect_to_write(global).await?, self.dry_run.mode);
-        let deadline = global.long_deadline();
-        let plan = deadline.run(self.plan(&hub, chosen)).await?;
-        if !dry_run.is_on() {
-            deadline.run(strays::record_all(&hub)).await?;
-        }
-        if self.no_wait || dry_run.is_on() {
-            plan.apply_at_once(&hub, dry_run, deadline).await?;
-        } else {
-            plan.roll_out(&hub, deadline).await?;
-        }
+        let edit = |stored: &str| self.integrations.apply_to(stored);
+        let plan = global
+            .long_deadline()
+            .run(self.plan(&hub, chosen, edit))
+            .await?;
         if self.integrations.prune {
-            let pruned = prune::copies(&hub, plan.integrations(), dry_run);
-            deadline.renewed().run(pruned).await?;
+            let checked = prune::require_lasting(&hub, plan.integrations());
+            global.long_deadline().run(checked).await?;
+        }
+        self.carry_out(&hub, &plan).await?;
+        if self.integrations.prune {
+            prune::copies(&hub, plan.integrations(), dry_run).await?;
         }
         output::line(output::marked(
             dry_run,
@@ -104,8 +150,25 @@ impl Install {
         ))
     }
 
-    /// Reads and refuses; writes nothing.
-    async fn plan(&self, hub: &Hub<'_>, chosen: Option<Placement>) -> Result<Plan> {
+    async fn carry_out(&self, hub: &Hub<'_>, plan: &Plan) -> Result<()> {
+        let (deadline, dry_run) = (hub.global.long_deadline(), self.dry_run.mode);
+        if !dry_run.is_on() {
+            deadline.run(strays::record_all(hub)).await?;
+        }
+        if self.no_wait || dry_run.is_on() {
+            plan.apply_at_once(hub, dry_run, deadline).await
+        } else {
+            plan.roll_out(hub, deadline).await
+        }
+    }
+
+    /// Reads and refuses; writes nothing. `edit` is given the text of the hub's `integrations.yaml`.
+    async fn plan(
+        &self,
+        hub: &Hub<'_>,
+        chosen: Option<Placement>,
+        edit: impl Fn(&str) -> Result<File>,
+    ) -> Result<Plan> {
         let installed = Installed::read(hub, "upgrade").await?;
         let placement = chosen.map_or_else(|| default_placement(installed.placement()), Ok)?;
         let former_namespace = installed.namespace.as_deref().unwrap_or(hub.namespace());
@@ -120,7 +183,21 @@ impl Install {
             "the policy was deleted with its integrations, which this would turn off; restore it, or pass --integrations FILE"
         );
         let stored = stored.unwrap_or_default();
-        let file = self.integrations.apply_to(&stored)?;
+        let file = edit(&stored)?;
+
+        if self.integrations.may_add() {
+            let known = Integrations::parse(&stored)
+                .ok()
+                .filter(|_| !has_lost_its_file);
+            file.require_roles_for_teams(hub.namespace(), |new| match &known {
+                Some(known) => (known.publishing(new.kind, &new.namespace))
+                    .is_some_and(|old| old.cluster_role.is_none()),
+                // The file is broken or lost, so the roles must show which entries it had.
+                None => stored_roles
+                    .iter()
+                    .any(|role| role["metadata"]["namespace"] == *new.namespace),
+            })?;
+        }
 
         let controllers = match self.chosen_controllers() {
             Some(chosen) => chosen,
@@ -234,6 +311,7 @@ impl Install {
             hub::chosen_namespace(global)?.unwrap_or_else(|| keys::DEFAULT_NAMESPACE.to_owned());
         let controllers = self.chosen_controllers().unwrap_or_default();
         let file = self.integrations.apply_to("")?;
+        file.require_roles_for_teams(&namespace, |_| false)?;
         let mut objects = self.render(
             &namespace,
             &controllers,

@@ -169,9 +169,7 @@ impl Join {
         let backups = candidates.iter().filter(|candidate| candidate.is_backup);
         Ok(JoinOptions {
             force: self.force,
-            restored: backups
-                .map(|candidate| candidate.name.to_string())
-                .collect(),
+            restored: BTreeSet::from_iter(backups.map(|it| it.name.to_string())).into(),
             dry_run: self.dry_run.mode,
             create_namespace: create_namespace.map(str::to_owned),
             create_account_namespace,

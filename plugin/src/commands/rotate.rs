@@ -3,7 +3,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use fleet_registry::{
     Error,
-    rotate::{Token, rotate},
+    rotate::{Token, end_leak, rotate},
 };
 use fleet_tools::Cluster;
 
@@ -21,6 +21,7 @@ use crate::{
   kubectl fleet rotate prod
   kubectl fleet rotate -l env=prod -y
   kubectl fleet rotate --all --older-than 30d -y
+  kubectl fleet rotate prod --leaked
   kubectl fleet rotate viewer -p viewer-admin.kubeconfig")]
 pub struct Rotate {
     /// The clusters
@@ -35,6 +36,9 @@ pub struct Rotate {
     /// Only the tokens that are older than this
     #[arg(long, value_name = "DURATION", value_parser = duration::parse_positive)]
     older_than: Option<Duration>,
+    /// End every token that this hub has had on the member, also those in copies, backups and other hubs
+    #[arg(long, conflicts_with = "older_than")]
+    leaked: bool,
     /// Rotate though another tool writes the Secret, and would put the revoked token back
     #[arg(long)]
     force: bool,
@@ -69,6 +73,7 @@ impl Rotate {
                 Some(selector) if self.older_than.is_none() => {
                     format!("{} matches", selector.as_str())
                 }
+                _ if self.leaked => "every earlier token is to end on".to_owned(),
                 _ => "tokens are due on".to_owned(),
             };
             selection::confirm(&hub, &heading, &targets, "rotate", dry_run)?;
@@ -82,14 +87,32 @@ impl Rotate {
             if let Some(owner) = token.and_then(|token| token.owner).filter(|_| !self.force) {
                 return Err(Error::WrittenByAnother(owner).into());
             }
+            if self.leaked {
+                Box::pin(end_leak(&hub, &cluster, admin.as_ref(), dry_run)).await?;
+                return output::result(
+                    dry_run,
+                    cluster.name(),
+                    "rotated, and every earlier token ended",
+                );
+            }
             rotate(&hub, &cluster, admin.as_ref(), dry_run).await?;
             output::result(dry_run, cluster.name(), "rotated")
         };
-        self.batch.run("rotate", targets, job).await.finish()
+        let outcomes = self.batch.run("rotate", targets, job).await;
+        if self.leaked && !outcomes.done.is_empty() && !dry_run.is_on() {
+            ui::note(
+                "earlier backups no longer restore those clusters, so take a new one. Look on each member for what was done with the leaked token",
+            );
+        }
+        outcomes.finish()
     }
 
     /// Whether a cluster that was not named is left out.
     fn passes_over(&self, cluster: &Cluster) -> bool {
+        if self.leaked {
+            // Whatever cannot be ended must fail aloud. An OCM member has no credential on the hub.
+            return cluster.secret().is_none();
+        }
         let Some(token) = token_of(cluster) else {
             return self.all || self.older_than.is_some();
         };

@@ -34,6 +34,13 @@ pub fn resolve(kubeconfig: &Kubeconfig, context: Option<&str>) -> Result<Resolve
     }
 }
 
+/// The current context, and then the others as kubectl lists them.
+pub fn by_precedence(kubeconfig: &Kubeconfig) -> Vec<&str> {
+    let mut contexts: Vec<_> = kubeconfig.context_names().collect();
+    contexts.sort_by_key(|&context| Some(context) != kubeconfig.current_context());
+    contexts
+}
+
 #[derive(clap::Args)]
 pub struct MemberFlags {
     /// A kubeconfig for the member, where the stored credential may not do the work there

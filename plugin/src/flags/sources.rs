@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, path::PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use fleet_core::{
     ClusterName, Endpoint,
-    kubeconfig::{self, Kubeconfig, MemberExtension, Resolved},
+    kubeconfig::{self, MemberExtension, Resolved},
     labels::{self, Labels},
     text::{first_few, shown_path},
 };
@@ -90,7 +90,10 @@ impl Sources {
             };
             let contexts: Vec<Option<&str>> =
                 match (self.all_contexts, self.member_context.as_slice()) {
-                    (true, _) => by_precedence(&kubeconfig).into_iter().map(Some).collect(),
+                    (true, _) => member::by_precedence(&kubeconfig)
+                        .into_iter()
+                        .map(Some)
+                        .collect(),
                     (false, []) => vec![None],
                     (false, chosen) => chosen
                         .iter()
@@ -161,16 +164,10 @@ impl Sources {
             is_backup,
             saved_id: saved.id,
             saved_annotations: saved.annotations,
+            saved_data: Default::default(),
             turn: None,
         })
     }
-}
-
-/// The current context, and then the others as kubectl lists them.
-fn by_precedence(kubeconfig: &Kubeconfig) -> Vec<&str> {
-    let mut contexts: Vec<_> = kubeconfig.context_names().collect();
-    contexts.sort_by_key(|&context| Some(context) != kubeconfig.current_context());
-    contexts
 }
 
 impl Source {

@@ -67,6 +67,13 @@ impl Installed {
     }
 }
 
+/// Whether the webhook is installed, and by Helm.
+pub async fn is_helms(hub: &Registry) -> Result<bool> {
+    let configurations = Api::<ValidatingWebhookConfiguration>::all(hub.client.clone());
+    let found = configurations.get_metadata_opt(keys::WEBHOOK).await?;
+    Ok(found.is_some_and(|it| helm_release(&it.metadata).is_some()))
+}
+
 /// The arguments by which Helm knows the release that owns an object.
 fn helm_release(metadata: &ObjectMeta) -> Option<String> {
     let (labels, annotations) = (metadata.labels.as_ref()?, metadata.annotations.as_ref()?);

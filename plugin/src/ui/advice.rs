@@ -81,6 +81,11 @@ fn advice(error: &Error) -> Option<String> {
         }
         Error::CopyBehind { .. } => "`kubectl fleet doctor` shows whether the publish controller keeps up".into(),
         Error::ImportUnseen(_) => "pass --keep-credential, or leave the detach to someone who may".into(),
+        Error::RoleTooWide { .. } => "bind it only in the team's namespaces with --member-namespace, or choose a narrower role".into(),
+        Error::SavedFails(_) => "--credentials takes a kubeconfig with which to mint a new token".into(),
+        Error::Borrowed => "`kubectl fleet rotate` gives this hub its own".into(),
+        Error::StillBorrows(_) => "`kubectl fleet rotate -p KUBECONFIG` gives it its own".into(),
+        Error::SharedWithEarlierHub => "end it with `kubectl fleet rotate --leaked`".into(),
         Error::TrialLeft { name, .. } => format!("run `kubectl fleet detach {name} --hub-only`"),
         Error::MemberNamespace { .. } => "--create-namespace= skips this".into(),
         _ => return None,

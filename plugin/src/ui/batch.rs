@@ -18,12 +18,21 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::stderr::{self, Reported};
 
 const OPEN_FILES: u64 = 10_240;
+const USUAL_WIDTH: NonZeroUsize = NonZeroUsize::MIN.saturating_add(63);
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Batch {
     /// How many clusters to work on at once
-    #[arg(long, value_name = "N", default_value = "64")]
+    #[arg(long, value_name = "N", default_value_t = USUAL_WIDTH)]
     parallel: NonZeroUsize,
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        Self {
+            parallel: USUAL_WIDTH,
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -88,3 +88,10 @@ pub fn ask(question: impl Display) -> Option<bool> {
     io::stdin().read_line(&mut answer).ok()?;
     Some(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
+
+/// What the user types, unseen. `None` where there is no terminal to ask on.
+pub fn ask_secretly(question: impl Display) -> Option<String> {
+    can_ask().then_some(())?;
+    write!(io::stderr(), "{}: ", printable(&question.to_string())).ok()?;
+    console::Term::stderr().read_secure_line().ok()
+}

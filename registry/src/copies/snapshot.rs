@@ -87,6 +87,8 @@ pub enum Lag {
     /// Its address or credential is not the cluster's.
     Data,
     Labels,
+    /// It lacks a current token of its team account.
+    Token,
     Unwanted,
     /// It was made for an earlier cluster of that name, at another address.
     Predecessors,
@@ -198,6 +200,7 @@ impl CopySnapshot {
             let (copy, state) = match destination.plan(clusters, name) {
                 Step::Nothing => return None,
                 Step::InStep(copy) => (Some(copy), State::InStep),
+                Step::NeedsToken { copy, .. } => (copy, behind(Lag::Token)),
                 Step::Create(_) => (None, behind(Lag::Missing)),
                 Step::Update { copy, wanted } if copy.data == wanted.data => {
                     (Some(copy), behind(Lag::Labels))
@@ -258,6 +261,7 @@ impl fmt::Display for Lag {
             Self::Missing => "it is yet to be made",
             Self::Data => "its address or credential is not the cluster's",
             Self::Labels => "its labels are not the cluster's",
+            Self::Token => "it is yet to get a new token of its own account",
             Self::Unwanted => "it is yet to be removed",
             Self::Predecessors => {
                 "it is an earlier cluster's, at another address, and is yet to be removed and made anew"

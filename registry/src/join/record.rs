@@ -42,6 +42,7 @@ impl Record {
                 ..ObjectMeta::default()
             },
             type_: Some("Opaque".to_owned()),
+            data: Some(candidate.saved_data.clone()),
             ..Secret::default()
         };
         let mut saved = candidate.saved_annotations.clone();

@@ -1,8 +1,8 @@
 //! What a join is asked for, and how it ends.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use fleet_core::{ClusterName, labels::Labels, login::Access};
+use fleet_core::{ClusterName, labels::Labels, login::Access, secret::Data};
 use k8s_openapi::api::core::v1::Secret;
 
 use super::{route::RouteOverrides, turn::Turn};
@@ -20,6 +20,8 @@ pub struct Candidate {
     pub saved_id: Option<String>,
     /// The annotations in that backup.
     pub saved_annotations: Labels,
+    /// The Secret's data in that backup. The keys that are not the connection's are kept.
+    pub saved_data: Data,
     /// Decides which candidate joins when several of a batch are the same member. Without turns,
     /// the first to sign in does.
     pub turn: Option<Turn>,
@@ -36,6 +38,7 @@ impl Candidate {
             is_backup: false,
             saved_id: None,
             saved_annotations: Labels::new(),
+            saved_data: Data::new(),
             turn: None,
         }
     }
@@ -63,7 +66,7 @@ pub struct JoinOptions {
     /// Whether a member may join under a second name.
     pub allow_duplicate: bool,
     /// The names of the clusters that come from a backup.
-    pub restored: BTreeSet<String>,
+    pub restored: Arc<BTreeSet<String>>,
     /// Whether a member that has joined gets the new credential.
     pub overwrite: bool,
     /// Whether a member may take the name, labels and alias of another cluster, in use or not.

@@ -40,7 +40,7 @@ impl Token {
         Some(Self {
             name: Minted::of(view)?.secret,
             created: recorded.or(secret.creation_timestamp().map(|time| time.0))?,
-            owner: owner(secret),
+            owner: other_writer(secret, &[data::TOKEN]),
             health: view.annotation(annotation::HEALTH).map(str::to_owned),
         })
     }
@@ -52,8 +52,8 @@ impl Token {
     }
 }
 
-/// A tool that holds the token elsewhere would write it back, after it has been revoked.
-fn owner(secret: &Secret) -> Option<String> {
+/// The tool that holds the value of one of these data keys elsewhere, and would write it back.
+pub(crate) fn other_writer(secret: &Secret, of: &[&str]) -> Option<String> {
     let controller = secret.owner_references().iter();
     let controller = controller.filter(|owner| owner.controller == Some(true));
     let controller = controller.map(|owner| format!("{} {}", owner.kind, owner.name));
@@ -67,7 +67,7 @@ fn owner(secret: &Secret) -> Option<String> {
         let keys = fields.get("f:data").or(fields.get("f:stringData"))?;
         let has = |key| keys.get(format!("f:{key}")).is_some();
         let writes_it = entry.operation.as_deref() == Some("Apply")
-            || has(data::TOKEN)
+            || of.iter().copied().any(has)
             || data::KUBECONFIGS.into_iter().any(has);
         entry
             .manager
@@ -88,7 +88,12 @@ mod tests {
 
     #[test]
     fn a_secret_is_anothers_if_that_one_would_write_the_token_again() {
-        let owner_of = |metadata: Value| owner(&from_value(json!({"metadata": metadata})).unwrap());
+        let owner_of = |metadata: Value| {
+            other_writer(
+                &from_value(json!({"metadata": metadata})).unwrap(),
+                &[data::TOKEN],
+            )
+        };
         let wrote = |manager, operation, fields: &Value| {
             owner_of(
                 json!({"managedFields": [{"manager": manager, "operation": operation, "fieldsV1": fields}]}),

@@ -29,8 +29,10 @@ use serde_json::{Value, json};
 use super::record::{self, TokenRecord};
 use crate::{
     api::{if_unchanged, is_refusal, optional},
+    deadline::{Deadline, Wait},
     dry_run::DryRun,
     error::{Context, Error, Result},
+    session::Session,
 };
 
 const FOR_REAL: DryRun = DryRun::None;
@@ -202,7 +204,7 @@ impl Account {
     /// RBAC binds a misspelt role without complaint, and the token then proves healthy with no permissions.
     pub async fn require_role_exists(&self, role: &str) -> Result<()> {
         let missing = || Err(Error::NoSuchRole(role.to_owned()));
-        if role.is_empty() || role.contains(['/', '%', '?', '#']) {
+        if !fleet_core::name::is_role_name(role) {
             return missing();
         }
         match self.roles.get_metadata(role).await {
@@ -312,6 +314,11 @@ impl Account {
         Ok(())
     }
 
+    /// Deletes that very account, and so ends every token that it has ever had.
+    pub async fn delete(&self, seen: &ObjectMeta) -> Result<()> {
+        Ok(if_unchanged(self.accounts.delete(&self.name, &only(seen)).await).map(drop)?)
+    }
+
     pub fn removed(&self) -> Error {
         Error::AccountRemoved(self.name.clone())
     }
@@ -357,6 +364,24 @@ impl Account {
     }
 }
 
+/// Waits until the member has filled in the token Secret of that name, and gives its token once that signs in.
+pub async fn wait_for_token(
+    session: &Session,
+    tokens: &Api<Secret>,
+    name: &str,
+    deadline: Deadline,
+) -> Result<Credential> {
+    let look = || async {
+        let secret = tokens.get(name).await?;
+        let proved = session.with_token_in(&secret).await?;
+        Ok(match proved {
+            Wait::Done((_, credential)) => Wait::Done(credential),
+            Wait::Because(why) => Wait::Because(why),
+        })
+    };
+    deadline.wait_for(look).await
+}
+
 /// Every account that some hub has made on this member, as far as the user may see.
 pub async fn accounts_on(member: &Client) -> kube::Result<Vec<(AccountRef, ObjectMeta)>> {
     let (accounts, ours) = (
@@ -379,7 +404,7 @@ pub async fn has_accounts(cluster: &Client) -> kube::Result<bool> {
     Ok(first.is_some_and(|list| !list.items.is_empty()))
 }
 
-fn object<T: DeserializeOwned>(manifest: Value) -> kube::Result<T> {
+pub fn object<T: DeserializeOwned>(manifest: Value) -> kube::Result<T> {
     serde_json::from_value(manifest).map_err(kube::Error::SerdeError)
 }
 

@@ -13,6 +13,9 @@ use kube::ResourceExt;
 
 use crate::{error::Result, registry::Registry};
 
+/// Ends the name of the account that holds the clusters while `rotate --leaked` replaces their own.
+pub const INTERIM: &str = "-interim";
+
 /// An account is named after the hub's id or, by a user who may not read that, after its address.
 ///
 /// Its binding has the same name and is cluster-wide. So a namespace other than the default goes
@@ -47,7 +50,9 @@ impl AccountNames {
     /// Whether the account has a name that this registry gives.
     pub fn is_own(&self, account: &AccountRef) -> bool {
         let mut seeds = self.by_id.iter().chain([&self.by_address]);
-        seeds.any(|registry| name(registry, &account.namespace) == account.name)
+        seeds.any(|registry| {
+            name(registry, &account.namespace) == account.name.trim_end_matches(INTERIM)
+        })
     }
 
     /// The account in which to mint for a cluster that has `stored` so far. Unless a `namespace` is
@@ -109,8 +114,8 @@ fn name(registry: &[u8], namespace: &str) -> String {
         DEFAULT_NAMESPACE => digest(&SHA256, registry),
         other => digest(&SHA256, &[registry, b"/", other.as_bytes()].concat()),
     };
-    let digits = hash.as_ref().iter().take(6);
-    digits.fold(NAME_PREFIX.to_owned(), |name, byte| {
-        format!("{name}{byte:02x}")
-    })
+    format!(
+        "{NAME_PREFIX}{}",
+        fleet_core::text::hex(&hash.as_ref()[..6])
+    )
 }

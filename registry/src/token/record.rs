@@ -55,11 +55,14 @@ impl TokenRecord {
         if let Some(cluster) = hub.holders_of(account, self.name()).next() {
             return Some(Dependent::Cluster(cluster.to_owned()));
         }
-        let mut annotations = self.0.annotations.iter().flatten();
-        let is_pending = annotations.any(|(key, revision)| {
-            key.starts_with(MINTED_FOR) && hub.has(&Revision(revision.clone()))
-        });
-        is_pending.then_some(Dependent::PendingJoin)
+        self.pending_on(hub).map(|_| Dependent::PendingJoin)
+    }
+
+    /// The name of a Secret on the hub that may yet be given this token.
+    pub fn pending_on<'a>(&self, hub: &'a Snapshot) -> Option<&'a str> {
+        let annotations = self.0.annotations.iter().flatten();
+        let mut revisions = annotations.filter(|(key, _)| key.starts_with(MINTED_FOR));
+        revisions.find_map(|(_, revision)| hub.at(&Revision(revision.clone())))
     }
 
     fn predecessor<'a>(&self, among: &'a [Self]) -> Option<&'a Self> {

@@ -1,16 +1,10 @@
 //! Giving a cluster a new token, for a join and a rotation alike: mint and prove it, let the
 //! caller store it, and then revoke either the earlier ones or the new.
 
-use fleet_client::{
-    found,
-    probe::{self, Reason},
-};
+use fleet_client::found;
 use fleet_core::{
     Credential,
-    credential::Token,
-    keys::data,
     minted::{AccountRef, Minted},
-    secret::SecretView,
 };
 use kube::api::DeleteParams;
 use serde_json::json;
@@ -106,6 +100,23 @@ impl<'a> Replacement<'a> {
             }
             Err(cause @ Error::Unconfirmed { .. }) => Err(cause),
             Err(cause) => Err(self.undo(cause).await),
+        }
+    }
+
+    /// As [`Self::finish`], for a caller that ends the earlier tokens in its own way.
+    pub async fn finish_without_revoking(self, stored: Result<()>) -> Result<()> {
+        if stored.is_err() {
+            return self.finish(stored).await;
+        }
+        self.mark_as_stored().await;
+        Ok(())
+    }
+
+    /// If the mark stays, the token is still safe for as long as a cluster holds it.
+    async fn mark_as_stored(&self) {
+        for new in self.token.iter() {
+            let stored = json!({"annotations": {record::UNSTORED: null}});
+            let _ = self.account().patch_token(new.name(), stored).await;
         }
     }
 
@@ -208,21 +219,7 @@ impl<'a> Replacement<'a> {
                 account.removed()
             });
         };
-        let token = SecretView::from(&secret).value(data::TOKEN);
-        let Some(Ok(token)) = token.map(Token::new) else {
-            let why = "the member's controller manager has not filled in the token";
-            return Ok(Wait::Because(why.to_owned()));
-        };
-        let credential = Credential::Token(token);
-        let session = self.session.with_credential(credential.clone())?;
-        match probe::authenticate(&session.client).await {
-            Ok(()) => Ok(Wait::Done((session, credential))),
-            // The API server checks tokens against a cache.
-            Err(failure) if failure.reason == Reason::Unauthorized => Ok(Wait::Because(
-                "the server does not accept the new ServiceAccount token; if it is a proxy, use the member's own address".to_owned(),
-            )),
-            Err(failure) => Err(failure.into()),
-        }
+        self.session.with_token_in(&secret).await
     }
 
     async fn revoke_earlier(&self) -> Result<()> {
@@ -235,9 +232,7 @@ impl<'a> Replacement<'a> {
         let replaced = self.replaced().map(|replaced| replaced.secret.as_str());
         let dependent = match &self.token {
             Some(new) => {
-                // If the mark stays, the token is still safe for as long as a cluster holds it.
-                let stored = json!({"annotations": {record::UNSTORED: null}});
-                let _ = self.account().patch_token(new.name(), stored).await;
+                self.mark_as_stored().await;
                 revoke_earlier(registry, &self.session, cluster, new, account, replaced).await?
             }
             None => None,
@@ -245,6 +240,8 @@ impl<'a> Replacement<'a> {
         let Some(earlier) = self.order.current else {
             return Ok(());
         };
+        // A backup token that stays a little longer fails no rotation, and the next one tries again.
+        let _ = super::backup::remove_expired(registry, &self.account()).await;
         if let Some(borrower) = &self.order.borrower {
             return_borrowed(registry, &self.session.client, earlier, borrower).await?;
             registry.report(cluster, Notice::EarlierTokenForeign(earlier));

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// How long the API server goes on accepting a revoked token, and a little more.
-const TOKEN_CACHE: Duration = Duration::from_millis(10_500);
+pub const TOKEN_CACHE: Duration = Duration::from_millis(10_500);
 
 pub enum Claim {
     /// Whoever is about to revoke the token fails.

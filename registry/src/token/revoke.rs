@@ -233,7 +233,9 @@ pub async fn revoke_forgotten(
 }
 
 /// Each repeat follows a rival's write.
-async fn until_uncontested<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+pub async fn until_uncontested<T, F: Future<Output = Result<T>>>(
+    attempt: impl Fn() -> F,
+) -> Result<T> {
     for _ in 1..MOST_ATTEMPTS {
         match attempt().await {
             Err(Error::Conflict) => {}

@@ -14,13 +14,14 @@
 //!   something. Then the victim is run again, whole.
 //!
 //! A second test runs schedules in the same way beside the [`publisher`], and a third runs one
-//! command beside the [`keepers`].
+//! command beside the [`keepers`]. [`entries`] has `publish` and `unpublish`.
 //!
 //! It does not cover three commands, two kills, a write that falls between two reads of one step, or
 //! controllers that lag; [`known_faults`] has a test of the last. By default a seeded sample runs.
 #![cfg(test)]
 
 mod argocd;
+mod entries;
 mod explore;
 mod footprint;
 mod history;

@@ -28,6 +28,10 @@ pub enum Effect {
     Replace(&'static str),
     /// Of [Argo CD's Secret](crate::argocd) for the member, which has its administrator's token.
     Import,
+    EndLeak(&'static str),
+    Backup,
+    /// Of a backup that is taken in the start state.
+    Restore(&'static str),
 }
 
 #[derive(Clone, Copy)]
@@ -80,6 +84,22 @@ const RIVALS: [&str; 4] = ["rotate", "rename-b", "detach", "label"];
 const IMPORT: Operation = operation("import", Effect::Import);
 const RIVALS_OF_IMPORT: [&str; 6] = ["join", "overwrite", "rotate", "rename-b", "detach", "label"];
 
+/// Each is paired with itself and with each of the rivals that it names.
+const ACCESS: &[(Operation, &[&str])] = &[
+    (
+        operation("leaked", Effect::EndLeak("a")),
+        &["overwrite", "rotate", "rename-b", "detach"],
+    ),
+    (
+        operation("backup", Effect::Backup),
+        &["rotate", "rename-b", "detach"],
+    ),
+    (
+        operation("restore", Effect::Restore("a")),
+        &["join", "rotate", "rename-b", "detach"],
+    ),
+];
+
 impl Effect {
     /// The plugin's arguments. `member` is the path of a kubeconfig, and `server` the URL in it.
     pub fn words(self, member: impl fmt::Display, server: &str, side: Side) -> String {
@@ -90,6 +110,9 @@ impl Effect {
             Self::Overwrite(name) => join(name) + " --overwrite",
             Self::Replace(name) => join(name) + " --replace",
             Self::Import => "import argocd".to_owned(),
+            Self::EndLeak(name) => format!("rotate {name} --leaked"),
+            Self::Backup => "backup --plaintext".to_owned(),
+            Self::Restore(_) => "restore -y".to_owned(),
             Self::Protect(name) => format!("protect {name}"),
             Self::Endpoint(name) => {
                 format!("endpoint {name} {}", server.replace("127.0.0.1", MOVED_TO))
@@ -130,7 +153,11 @@ impl Pair {
             .chain([&IMPORT])
             .map(|&second| Self([IMPORT, second]));
         let all = unordered.chain(on_the_new_name).chain(day_two);
-        all.chain(imports).collect()
+        let access = ACCESS.iter().flat_map(|(first, rivals)| {
+            let rivals = OPERATIONS.iter().filter(|it| rivals.contains(&it.name));
+            rivals.chain([first]).map(|&second| Self([*first, second]))
+        });
+        all.chain(imports).chain(access).collect()
     }
 
     /// In this order, from the operations' names.
@@ -166,9 +193,13 @@ impl Pair {
         self.0.map(|operation| operation.effect)
     }
 
-    /// Of two imports, each would make the cluster.
+    /// Of two imports or two restores, each would make the cluster.
     pub fn starts_empty(self) -> bool {
-        self.effects().contains(&FIRST_JOIN) || self.effects() == [Effect::Import; 2]
+        self.effects().contains(&FIRST_JOIN)
+            || matches!(
+                self.effects(),
+                [Effect::Import, Effect::Import] | [Effect::Restore(_), Effect::Restore(_)]
+            )
     }
 
     /// The sides whose roles differ: of an operation beside itself, only the first.

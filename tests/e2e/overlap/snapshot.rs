@@ -27,6 +27,8 @@ pub struct Member {
     pub tokens: Secrets,
     /// The token that an import brings. Nothing revokes it.
     pub administrators: Option<String>,
+    /// The account that `rotate --leaked` goes through.
+    pub interim: Option<Box<Member>>,
 }
 
 impl Snapshot {
@@ -54,7 +56,9 @@ impl Member {
     /// Whether the token signs in and has its role. A request cannot tell, because the API server
     /// remembers a good token for 10 s.
     pub fn accepts(&self, token: &str) -> bool {
-        if self.administrators.as_deref() == Some(token) {
+        if self.administrators.as_deref() == Some(token)
+            || self.interim.iter().any(|it| it.accepts(token))
+        {
             return true;
         }
         let (Some(account), Some(binding)) = (&self.account, &self.binding) else {
@@ -75,8 +79,10 @@ impl Member {
                 || (owners.iter())
                     .any(|owner| self.objects().any(|it| it.uid.as_ref() == Some(&owner.uid)))
         };
-        self.objects()
-            .all(|object| object.deletion_timestamp.is_none() && is_owned(object))
+        self.interim.iter().all(|it| it.is_at_rest())
+            && self
+                .objects()
+                .all(|object| object.deletion_timestamp.is_none() && is_owned(object))
             && (self.tokens.values())
                 .all(|secret| token_in(secret).is_some() && self.has_account_of(secret))
     }

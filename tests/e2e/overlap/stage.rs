@@ -87,7 +87,8 @@ impl<'a> Stage<'a> {
         if pair.effects().contains(&Effect::Import) {
             argocd::add_cluster(&lane.world.hub, &registry.namespace, lane.member.admin()).await?;
         }
-        if !pair.starts_empty() {
+        let restores = matches!(pair.effect(Side::First), Effect::Restore(_));
+        if !pair.starts_empty() || restores {
             let join = lane.command(&registry, FIRST_JOIN, Side::First);
             join.ok().await?;
             if let Effect::Replace(name) = pair.effect(Side::First) {
@@ -96,6 +97,17 @@ impl<'a> Stage<'a> {
                 lane.world
                     .hub
                     .patch(kinds::SECRET, &secret, &former)
+                    .await?;
+            }
+        }
+        if restores {
+            lane.command(&registry, Effect::Backup, Side::First)
+                .ok()
+                .await?;
+            if pair.starts_empty() {
+                lane.world
+                    .hub
+                    .delete(kinds::SECRET, &format!("{}/a", registry.namespace))
                     .await?;
             }
         }

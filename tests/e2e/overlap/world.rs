@@ -1,11 +1,15 @@
 //! The suite's hub and member, and a registry namespace for each schedule.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Result, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
-use fleet_core::keys::annotation::COPY_LIMITS;
-use fleet_tests::{Cmd, ControlPlane, Kubeconfig, Shared, eventually, kinds, objects::text};
+use fleet_core::keys::annotation::{COPY_LIMITS, LEAKED_AT};
+use fleet_tests::{
+    Cmd, ControlPlane, Kubeconfig, Shared, eventually, kinds, objects::text, scratch,
+};
 use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use kube::api::{DeleteParams, ListParams};
@@ -32,8 +36,9 @@ pub async fn world() -> Result<&'static World> {
             let (hub, member) = tokio::try_join!(ControlPlane::start("hub"), start_member())?;
             crate::publisher::install(&hub).await?;
             argocd::install(&hub).await?;
-            let mut lasting_marks =
-                BTreeSet::from([PROTECTED, COPY_LIMITS, argocd::IMPORTED_FROM].map(str::to_owned));
+            let mut lasting_marks = BTreeSet::from(
+                [PROTECTED, COPY_LIMITS, LEAKED_AT, argocd::IMPORTED_FROM].map(str::to_owned),
+            );
             for operation in OPERATIONS {
                 let registry = Registry::new(&hub, &member).await?;
                 let command = |effect| registry.command(effect, Side::First, &hub, &member);
@@ -79,6 +84,9 @@ pub struct Registry {
     of_argocd: Api<Secret>,
     member: Client,
     administrators: Option<String>,
+    backup: PathBuf,
+    /// Whether a command may have made backup tokens or an interim account, which take more reads.
+    has_more_tokens: AtomicBool,
 }
 
 impl Registry {
@@ -94,6 +102,8 @@ impl Registry {
             of_argocd: Api::namespaced(hub.client()?, &argocd::namespace(&namespace)),
             member: member.client()?,
             administrators: member.token().ok().map(str::to_owned),
+            has_more_tokens: AtomicBool::new(false),
+            backup: scratch::folder("backup")?.join("fleet.json"),
             namespace,
         })
     }
@@ -106,9 +116,19 @@ impl Registry {
         hub: &Kubeconfig,
         member: &Kubeconfig,
     ) -> Cmd {
+        self.has_more_tokens.fetch_or(
+            matches!(effect, Effect::Backup | Effect::EndLeak(_)),
+            Relaxed,
+        );
         let mut words = effect.words(member, member.server(), side);
         if effect == Effect::Import {
             words += &format!(" --from-namespace {}", argocd::namespace(&self.namespace));
+        } else if matches!(effect, Effect::Backup | Effect::Restore(_)) {
+            words += &format!(" {}", self.backup.display());
+        }
+        // With its name, only the cluster is restored: the hub's policy is not this registry's.
+        if let Effect::Restore(name) = effect {
+            words += &format!(" {name}");
         }
         Cmd::new("kubectl-fleet")
             .words(words)
@@ -135,12 +155,30 @@ impl Registry {
     }
 
     pub async fn on_member(&self) -> Result<Member> {
+        let mut member = self.account_on_member(&self.account).await?;
+        if self.has_more_tokens.load(Relaxed) {
+            let interim = self
+                .account_on_member(&format!("{}-interim", self.account))
+                .await?;
+            member.interim = Some(interim.into());
+        }
+        Ok(member)
+    }
+
+    async fn account_on_member(&self, account: &str) -> Result<Member> {
+        let labelled =
+            |key| ListParams::default().labels(&format!("kubectl-fleet.dev/{key}={account}"));
         // In the order in which they are collected, so that a collection under way is seen as one.
+        let mut tokens = by_name(&self.tokens(), &labelled("account")).await?;
+        if self.has_more_tokens.load(Relaxed) {
+            tokens.extend(by_name(&self.tokens(), &labelled("backup-of")).await?);
+        }
         Ok(Member {
-            tokens: by_name(&self.tokens(), &self.own()).await?,
-            account: self.accounts().get_opt(&self.account).await?,
-            binding: self.bindings().get_opt(&self.account).await?,
+            tokens,
+            account: self.accounts().get_opt(account).await?,
+            binding: self.bindings().get_opt(account).await?,
             administrators: self.administrators.clone(),
+            interim: None,
         })
     }
 
@@ -164,10 +202,6 @@ impl Registry {
             let _ = self.bindings().delete(&self.account, &now).await;
         }
         Ok(())
-    }
-
-    fn own(&self) -> ListParams {
-        ListParams::default().labels(&format!("kubectl-fleet.dev/account={}", self.account))
     }
 
     fn tokens(&self) -> Api<Secret> {

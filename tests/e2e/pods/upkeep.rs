@@ -16,7 +16,7 @@ const PROFILE: Kind = Kind("multicluster.x-k8s.io/v1alpha1", "ClusterProfile");
 const INTEGRATIONS: &str = "
 autoJoin: [{kind: capi, namespace: clusters}]
 publish:
-  - {kind: flux, namespace: view, selector: env}
+  - {kind: flux, namespace: view, selector: env, clusterRole: cluster-admin}
   - {kind: clusterprofile, namespace: view, selector: env}
 ";
 

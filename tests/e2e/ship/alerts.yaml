@@ -106,3 +106,29 @@ tests:
       - expr: *firing
         eval_time: 20m
         exp_samples: [{labels: '{alertname="FleetAutoJoinFailing",cluster="team/east"}', value: 1}]
+
+  - name: one CA is about to end
+    interval: 1m
+    input_series:
+      - {series: fleet_serving_certificate_expiry_timestamp_seconds, values: 7776000x30}
+      - {series: 'fleet_member_ca_expiry_timestamp_seconds{cluster="east"}', values: 2500000x30}
+      - {series: 'fleet_member_ca_expiry_timestamp_seconds{cluster="west"}', values: 2700000x30}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="FleetMemberCAExpiring",cluster="east"}', value: 1}]
+
+  - name: the controller stops, comes back, and then cannot renew a team's token
+    interval: 1m
+    input_series:
+      - {series: fleet_serving_certificate_expiry_timestamp_seconds, values: 7776000x90}
+      - {series: fleet_team_entries, values: 1x90}
+      - {series: 'fleet_publish_pending{kind="flux",namespace="team"}', values: 0x14 stale _x19 0x55}
+      - {series: 'fleet_publish_problems{kind="flux",namespace="team",reason="NoAccount"}', values: 0x59 1x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m}
+      - expr: *firing
+        eval_time: 30m
+        exp_samples: &unrenewed [{labels: '{alertname="FleetTeamTokensNotRenewed"}', value: 1}]
+      - {expr: *firing, eval_time: 55m}
+      - {expr: *firing, eval_time: 75m, exp_samples: *unrenewed}

@@ -63,7 +63,7 @@ fn two_auto_joins(labels: Value, name: &str) -> Value {
 #[tokio::test]
 async fn it_derives_from_the_integrations_what_the_plugin_does() -> Result<()> {
     let entry = |kind, namespace| json!({"kind": kind, "namespace": namespace});
-    let flux = json!({"kind": "flux", "namespace": "no", "selector": "!a", "labels": []});
+    let flux = json!({"kind": "flux", "namespace": "no", "selector": "!a", "labels": [], "clusterRole": "edit", "memberNamespaces": ["shop"]});
     let with_parsed_file = |mut objects: Vec<Value>| {
         let policy = objects.iter_mut().find(|one| one["kind"] == "ConfigMap");
         let file = &mut policy.context("there is no policy")?["data"]["integrations.yaml"];
@@ -76,7 +76,7 @@ async fn it_derives_from_the_integrations_what_the_plugin_does() -> Result<()> {
         two_auto_joins(json!([]), "{name}.{namespace}"),
         json!({
             "guard": [entry("argocd", "b"), entry("argocd", "123")],
-            "publish": [entry("argocd", "b"), entry("argocd", "c"), entry("flux", "b"), flux],
+            "publish": [entry("argocd", "b"), entry("argocd", "c"), entry("flux", "flux-system"), flux],
         }),
     ] {
         let by_helm = with_parsed_file(rendered(&json!({"integrations": integrations})).await?)?;

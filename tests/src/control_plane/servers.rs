@@ -13,13 +13,12 @@ use crate::{Kubeconfig, net, programs, scratch};
 /// Writes the files that the flags below name, and returns their folder.
 pub(super) fn write_files(ca: &Authority, admin_token: &str) -> Result<PathBuf> {
     let folder = scratch::folder("control-plane")?;
-    let serving = ca.server(&["127.0.0.1", "localhost", "kubernetes.default.svc"])?;
+    write_serving_pair(&folder, ca)?;
     let accounts = pki::key()?;
     for (name, contents) in [
         ("ca.crt", ca.pem()),
         ("ca.key", ca.key_pem()),
-        ("tls.crt", serving.certificate),
-        ("tls.key", serving.key),
+        ("published-ca.crt", ca.pem()),
         ("accounts.key", accounts.serialize_pem()),
         ("accounts.pub", accounts.public_key_pem()),
         (
@@ -30,6 +29,12 @@ pub(super) fn write_files(ca: &Authority, admin_token: &str) -> Result<PathBuf> 
         fs::write(folder.join(name), contents)?;
     }
     Ok(folder)
+}
+
+pub(super) fn write_serving_pair(folder: &Path, ca: &Authority) -> Result<()> {
+    let serving = ca.server(&["127.0.0.1", "localhost", "kubernetes.default.svc"])?;
+    fs::write(folder.join("tls.crt"), serving.certificate)?;
+    Ok(fs::write(folder.join("tls.key"), serving.key)?)
 }
 
 pub(super) fn api_server(
@@ -73,11 +78,11 @@ pub(super) fn controller_manager(files: &Path, admin: &Kubeconfig) -> Result<Com
         &format!("--kubeconfig={admin}"),
         "--secure-port=0",
         "--leader-elect=false",
-        "--root-ca-file=ca.crt",
+        "--root-ca-file=published-ca.crt",
         "--service-account-private-key-file=accounts.key",
         "--cluster-signing-cert-file=ca.crt",
         "--cluster-signing-key-file=ca.key",
-        "--controllers=namespace,garbagecollector,serviceaccount,serviceaccount-token,csrsigning,root-ca-cert-publisher",
+        "--controllers=namespace,garbagecollector,serviceaccount,serviceaccount-token,csrsigning,root-ca-cert-publisher,clusterrole-aggregation",
         "--kube-api-qps=500",
         "--kube-api-burst=1000",
     ]);

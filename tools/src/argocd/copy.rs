@@ -41,7 +41,7 @@ impl Format for ArgoCopy {
         is_hub.then_some(Obstacle::ArgoCdsHub)
     }
 
-    fn start(&self, copy: &mut Secret, rendering: &Rendering<'_>) {
+    fn init_new_copy(&self, copy: &mut Secret, rendering: &Rendering<'_>) {
         if let Some(origin) = Origin::of(rendering.cluster, &rendering.entry.namespace) {
             origin.restore(copy);
         }
@@ -62,6 +62,16 @@ impl Format for ArgoCopy {
             secret::put(copy, NAME, name);
         }
         marks::carry_leave(copy, cluster);
+        // Argo CD lists the whole cluster unless it is told where it may.
+        if let Some(bound_in) = &entry.member_namespaces
+            && secret::text(copy, "namespaces").is_none()
+        {
+            secret::put(
+                copy,
+                "namespaces",
+                &Vec::from_iter(bound_in.iter().cloned()).join(","),
+            );
+        }
         // Applications match `server` by its text, so any spelling of the endpoint stays.
         let endpoint = &connection.server.endpoint;
         let means_endpoint = |text: &&str| text.parse().as_ref() == Ok(endpoint);

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use fleet_core::keys::annotation;
+use fleet_core::{Credential, keys::annotation};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube_core::ResourceExt;
 
 use super::{
     CopyRecord, CopyRecords, Format, Obstacle, Rendering,
     marks::{self, cluster_of, has_other_source, other_registry},
+    team::{self, TeamToken},
 };
 use crate::{
     Cluster, Tool,
@@ -75,6 +77,12 @@ pub enum Step<'a> {
         copy: &'a Secret,
         wanted: Box<Secret>,
     },
+    /// The copy, which may be yet to be made, needs a new token of its team account.
+    NeedsToken {
+        /// After a rename, this may be the cluster under its new name.
+        cluster: String,
+        copy: Option<&'a Secret>,
+    },
     /// The cluster has left the registry or the selector. Another may have its name by now.
     Delete(&'a Secret),
     /// The copy comes from another registry namespace, of which nothing is known here.
@@ -90,8 +98,11 @@ pub enum Step<'a> {
 pub fn data_alone(copy: &Secret, wanted: &Secret) -> Option<Box<Secret>> {
     let mut alone = Box::new(copy.clone());
     alone.data.clone_from(&wanted.data);
-    if !wanted.annotations().contains_key(marks::ADOPTED_AT) {
-        alone.annotations_mut().remove(marks::ADOPTED_AT);
+    for key in [marks::ADOPTED_AT, team::RENEW_AT, team::ISSUED_FOR] {
+        match wanted.annotations().get(key) {
+            Some(value) => alone.annotations_mut().insert(key.into(), value.clone()),
+            None => alone.annotations_mut().remove(key),
+        };
     }
     (wanted.data != copy.data && *alone != *wanted).then_some(alone)
 }
@@ -114,6 +125,8 @@ pub struct Destination {
     /// What is being written, and is not yet in `listed`.
     claimed: Listings,
     last_seen: LastSeen,
+    /// By cluster: the team tokens that have been requested, and are not yet in a copy.
+    requested: HashMap<String, TeamToken>,
 }
 
 impl Destination {
@@ -130,6 +143,7 @@ impl Destination {
             listed: Listings::default(),
             claimed: Listings::default(),
             last_seen: LastSeen::default(),
+            requested: HashMap::new(),
         };
         found
             .into_iter()
@@ -156,6 +170,13 @@ impl Destination {
             self.last_seen.note(copy);
         }
         if let Some(cluster) = found.copy.as_deref().and_then(cluster_of) {
+            let held = found
+                .copy
+                .as_deref()
+                .and_then(|it| TeamToken::of(it, self.format));
+            if held.map(|it| it.token).as_ref() == self.requested.get(cluster).map(|it| &it.token) {
+                self.requested.remove(cluster);
+            }
             let names = self.copies.entry(cluster.to_owned()).or_default();
             names.insert(found.name.clone());
         }
@@ -177,8 +198,32 @@ impl Destination {
         }
     }
 
+    /// Answers [`Step::NeedsToken`].
+    pub fn supply(&mut self, cluster: String, token: TeamToken) {
+        self.requested.insert(cluster, token);
+    }
+
+    /// The record of `cluster` without this entry's team account, if that is on record and no copy
+    /// needs it. Store it once the account has been removed.
+    pub fn without_spare_account(
+        &self,
+        clusters: &Clusters,
+        cluster: &Cluster,
+    ) -> Option<CopyRecords> {
+        let (name, entry) = (cluster.name(), &self.entry);
+        let mut records = CopyRecords::of(cluster).ok()?;
+        let record = records.entry(entry.kind, &entry.namespace);
+        let is_due = entry.cluster_role.is_some() && clusters.chosen(name, entry).is_some();
+        let holds_its_token =
+            |copy: &Secret| team::renew_at(copy).is_some() && is_made_from(copy, cluster);
+        let is_spare =
+            std::mem::take(&mut record.account) && !is_due && !self.copies().any(holds_its_token);
+        is_spare.then_some(records)
+    }
+
     /// Frees what is remembered of the copies of clusters that have left.
     pub fn prune(&mut self, clusters: &Clusters) {
+        (self.requested).retain(|name, _| clusters.chosen(name, &self.entry).is_some());
         (self.last_seen).prune(clusters.by_name.values(), &self.entry.namespace);
     }
 
@@ -271,6 +316,8 @@ impl Destination {
         let wanted = CopyRecord {
             published: self.own_copy(cluster).is_some() || record.published && is_due,
             limits: self.limits(cluster, record),
+            account: record.account
+                || is_due && entry.cluster_role.is_some() && cluster.secret().is_some(),
         };
         (std::mem::replace(record, wanted.clone()) != wanted).then_some(records)
     }
@@ -321,7 +368,40 @@ impl Destination {
         cluster: &Cluster,
         copy: Option<&'a Secret>,
     ) -> Result<Step<'a>, Obstacle> {
-        let connection = self.format.express(cluster)?;
+        // An import that may yet be taken back must leave Argo CD with a credential that lasts.
+        if self.entry.cluster_role.is_none() || copy.is_some_and(marks::is_importing) {
+            return self.write(registry, cluster, copy, None);
+        }
+        let held = copy.and_then(|copy| TeamToken::of(copy, self.format));
+        let requested = self.requested.get(cluster.name()).cloned();
+        let is_due = |token: &TeamToken| token.renew_at <= Timestamp::now();
+        let tokens = requested.filter(|it| !is_due(it)).into_iter().chain(held);
+        let token = tokens.into_iter().find(|it| it.fits(cluster, &self.entry));
+        Ok(
+            match (self.write(registry, cluster, copy, token.as_ref())?, token) {
+                (step @ Step::Delete(_), _) => step,
+                (step, Some(token)) if !is_due(&token) || !matches!(step, Step::InStep(_)) => step,
+                // Without a token, the step was planned only for its obstacles. It has the hub's credential.
+                _ => Step::NeedsToken {
+                    cluster: cluster.name().to_owned(),
+                    copy,
+                },
+            },
+        )
+    }
+
+    /// The step towards a copy that holds `token`, or without one the hub's credential.
+    fn write<'a>(
+        &'a self,
+        registry: &str,
+        cluster: &Cluster,
+        copy: Option<&'a Secret>,
+        token: Option<&TeamToken>,
+    ) -> Result<Step<'a>, Obstacle> {
+        let mut connection = self.format.express(cluster)?;
+        if let Some(team) = token {
+            connection.credential = Credential::Token(team.token.clone());
+        }
         let rendering = Rendering {
             format: self.format,
             entry: &self.entry,
@@ -331,6 +411,7 @@ impl Destination {
         };
         let Some(copy) = copy else {
             let mut wanted = rendering.new_copy();
+            team::mark(&mut wanted, token);
             let record = CopyRecords::of(cluster)?.get(self.entry.kind, &self.entry.namespace);
             self.limits(cluster, &record).restore(&mut wanted);
             self.require_no_clash(cluster, None, &wanted)?;
@@ -351,7 +432,8 @@ impl Destination {
         if has_other_source(copy, cluster) && has_moved() {
             return Ok(Step::Delete(copy));
         }
-        let wanted = Box::new(rendering.over(copy.clone()));
+        let mut wanted = Box::new(rendering.over(copy.clone()));
+        team::mark(&mut wanted, token);
         if *wanted == *copy {
             return Ok(Step::InStep(copy));
         }

@@ -120,7 +120,5 @@ pub fn digest(connection: &Connection) -> String {
             context.update(part);
         }
     }
-    let digest = context.finish();
-    let bytes = digest.as_ref().iter().take(12);
-    bytes.map(|byte| format!("{byte:02x}")).collect()
+    fleet_core::text::hex(&context.finish().as_ref()[..12])
 }

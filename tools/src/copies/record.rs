@@ -28,6 +28,9 @@ pub struct CopyRecord {
     pub published: bool,
     #[serde(skip_serializing_if = "Limits::is_empty")]
     pub limits: Limits,
+    /// The member may have a team account for that copy.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub account: bool,
 }
 
 /// By kind and namespace. `Display` gives the annotation's value.
@@ -40,8 +43,8 @@ impl CopyRecords {
         let mut all: Self = serde_json::from_str(text).map_err(|_| Obstacle::DamagedRecord)?;
         for (namespace, origin) in Origin::all(cluster) {
             let at_import = CopyRecord {
-                published: false,
                 limits: origin.limits(),
+                ..CopyRecord::default()
             };
             let of_argocd = all.0.entry(Tool::ArgoCd).or_default();
             of_argocd.entry(namespace).or_insert(at_import);
@@ -66,11 +69,20 @@ impl CopyRecords {
             .filter(|(_, limits)| !limits.is_empty())
     }
 
+    /// The kind and namespace of each copy that may have a team account.
+    pub fn accounts(&self) -> impl Iterator<Item = (Tool, &str)> {
+        self.places(|record| record.account)
+    }
+
     /// The kind and namespace of each copy.
     pub fn published(&self) -> impl Iterator<Item = (Tool, &str)> {
-        self.0.iter().flat_map(|(&kind, all)| {
-            let published = all.iter().filter(|(_, record)| record.published);
-            published.map(move |(namespace, _)| (kind, namespace.as_str()))
+        self.places(|record| record.published)
+    }
+
+    fn places(&self, is_wanted: fn(&CopyRecord) -> bool) -> impl Iterator<Item = (Tool, &str)> {
+        self.0.iter().flat_map(move |(&kind, all)| {
+            let wanted = all.iter().filter(move |(_, record)| is_wanted(record));
+            wanted.map(move |(namespace, _)| (kind, namespace.as_str()))
         })
     }
 }

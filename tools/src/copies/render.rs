@@ -36,7 +36,7 @@ pub trait Format: Sync {
     fn obstacle(&self, cluster: &str, connection: &Connection) -> Option<Obstacle>;
 
     /// Sets what a new copy starts with, and is never put back later.
-    fn start(&self, copy: &mut Secret, rendering: &Rendering<'_>);
+    fn init_new_copy(&self, copy: &mut Secret, rendering: &Rendering<'_>);
 
     /// Puts the tool's part of `copy` right, and leaves all else as it was.
     fn fill(&self, copy: &mut Secret, rendering: &Rendering<'_>);
@@ -88,7 +88,7 @@ impl Rendering<'_> {
         copy.metadata.name = Some(self.format.name_for(name));
         copy.metadata.namespace = Some(self.entry.namespace.clone());
         (copy.labels_mut()).insert(label::MANAGED_BY.into(), keys::MANAGER.into());
-        self.format.start(&mut copy, self);
+        self.format.init_new_copy(&mut copy, self);
         self.over(copy)
     }
 

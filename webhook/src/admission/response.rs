@@ -7,6 +7,7 @@ use k8s_openapi::ByteString;
 use serde::Serialize;
 
 use super::denial::Denial;
+use super::record::Record;
 
 /// Allows the request unless it has a denial.
 #[derive(Default)]
@@ -19,6 +20,7 @@ pub(super) struct Response {
     pub forced: Option<String>,
     /// For the audit log: the rule that warn mode let the request break.
     pub would_refuse: Option<&'static str>,
+    pub record: Option<Box<Record>>,
 }
 
 #[derive(Serialize)]
@@ -56,6 +58,7 @@ struct Status<'a> {
 impl Response {
     pub fn encode(self, uid: &str) -> Vec<u8> {
         let audit = [
+            ("action", self.record.as_ref().map(|it| it.action.as_str())),
             ("force-detach", self.forced.as_deref()),
             ("would-refuse", self.would_refuse),
         ];

@@ -79,6 +79,7 @@ pub(super) enum Change<T> {
 pub(super) struct Metadata {
     pub name: String,
     pub namespace: Option<String>,
+    pub uid: Option<String>,
     pub labels: Labels,
     pub annotations: Labels,
     deletion_timestamp: Option<IgnoredAny>,

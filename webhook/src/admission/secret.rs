@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 
 use fleet_client::found;
+use fleet_core::audit::{self, Action};
 use fleet_core::complete::blame_kubeconfig;
+use fleet_core::keys::{annotation::RENAMING_TO, label::CREDENTIAL_TYPE};
 use fleet_core::rules::{self, Disruption, Rule, TokenGrant};
 use fleet_core::secret::{Data, SecretView};
+use fleet_registry::api::{reference, referenced_name};
 use fleet_tools::ocm::ManagedCluster;
 use fleet_tools::rules::ClusterEdit;
 use jiff::Timestamp;
@@ -19,10 +22,13 @@ use super::affected::{AffectedClusters, managed_clusters};
 use super::denial::Denial;
 use super::guard::{Guard, within_time};
 use super::mutate;
+use super::record::Record;
 use super::response::Response;
 use super::review::{Change, Metadata, UserInfo};
 use super::validate::Validate;
 use crate::util::describe;
+
+const KIND: (&str, &str) = ("v1", "Secret");
 
 #[derive(Deserialize)]
 pub(super) struct Secret {
@@ -75,9 +81,20 @@ impl Validate<Secret> for Guard {
             Change::Delete(old) if old.metadata.is_terminating() || !old.view().is_cluster() => {
                 return Ok(());
             }
-            Change::Delete(old) => return self.delete(&old.metadata, response).await,
+            Change::Delete(old) => {
+                let action = Box::pin(rename_or_detach(self, old)).await;
+                response.record = Record::new(KIND, &old.metadata, &[action]);
+                return self.delete(&old.metadata, response).await;
+            }
             Change::Write { old, new } => (old.as_ref(), new),
         };
+        if let Some(old) = old.filter(|old| old.view().is_cluster()) {
+            let actions = match new.view().is_cluster() {
+                true => audit::actions(old.view(), new.view()),
+                false => vec![Action::Detach],
+            };
+            response.record = Record::new(KIND, &old.metadata, &actions);
+        }
         if let Some(grant) = TokenGrant::of(&new.type_, old.map(Secret::view), new.view()) {
             Box::pin(self.authorize_token(&grant, &new.metadata, requester)).await?;
         }
@@ -121,6 +138,21 @@ impl Validate<Secret> for Guard {
         };
         let old = old.as_ref().map(Secret::view);
         mutate::patch(old, new.view(), &requester.username, &self.policy.current())
+    }
+}
+
+/// A rename ends by deleting the old name. One that was cut off may have left its mark without a new name.
+async fn rename_or_detach(guard: &Guard, deleted: &Secret) -> Action {
+    let Some(mark) = deleted.view().annotation(RENAMING_TO) else {
+        return Action::Detach;
+    };
+    let namespace = deleted.metadata.namespace.as_deref().unwrap_or_default();
+    let secrets = Api::<core::Secret>::namespaced(guard.client.clone(), namespace);
+    let named = format!("metadata.name={}", referenced_name(mark));
+    let which = ListParams::default().labels(CREDENTIAL_TYPE).fields(&named);
+    match within_time(async { secrets.list_metadata(&which).await.map_err(describe) }).await {
+        Ok(found) if found.iter().any(|it| reference(&it.metadata) == mark) => Action::Rename,
+        _ => Action::Detach,
     }
 }
 

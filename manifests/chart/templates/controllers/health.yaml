@@ -26,8 +26,9 @@
 ---
 {{- $role = dict "name" "fleet-controllers-health" "namespace" .Values.registryNamespace "for" "fleet-controllers" }}
 {{ include "fleet.role" $role }}
+  # `get` and `update` are for a member's new CA.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [list, watch, patch]
+    verbs: [get, list, watch, patch, update]
 {{ include "fleet.binding" $role }}
 {{- end }}

@@ -26,6 +26,13 @@ pub async fn all(hub: &Registry, hooks: &Hooks, report: &mut Report) -> Result<(
             ),
         );
     }
+    let published = hub.settings.integrations.publish.iter();
+    for entry in published.filter(|it| it.exposes_the_hubs_credential(hub.namespace())) {
+        let (kind, namespace) = (entry.kind, &entry.namespace);
+        report.find("access", format_args!("publish {kind}={namespace}"), format_args!(
+            "it gives that namespace the hub's own credential; give it a role with `kubectl fleet publish {kind} {namespace} --cluster-role ROLE`, and then rotate its clusters"
+        ));
+    }
     // Without an install, the finding is that there is none.
     let entries = Entry::all(&hub.settings.integrations).filter(|_| hooks.are_installed());
     for entry in entries {

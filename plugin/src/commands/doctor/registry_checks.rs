@@ -59,7 +59,7 @@ fn credential(secret: SecretView<'_>, policy: &Policy) -> Vec<Finding> {
         Err(refusal) => return vec![Finding::new("invalid", secret.name, refusal)],
     };
     let finding = |warning| match warning {
-        Warning::Expired(_) | Warning::ExpiresSoon(_) => {
+        Warning::Expired(_) | Warning::ExpiresSoon(_) | Warning::CaEnds(_) => {
             Finding::new("expiry", secret.name, warning)
         }
         Warning::UnusedCredentials(..) => Finding::new("invalid", secret.name, warning),
@@ -69,6 +69,7 @@ fn credential(secret: SecretView<'_>, policy: &Policy) -> Vec<Finding> {
     };
     let mut findings: Vec<_> = rules::warnings(&contents, Timestamp::now())
         .into_iter()
+        .chain(rules::ca_warning(&contents, Timestamp::now()))
         .map(finding)
         .collect();
     if contents

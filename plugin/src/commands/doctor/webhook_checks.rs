@@ -100,7 +100,10 @@ fn first_gap(hub: &Registry, hooks: &Hooks) -> Result<Option<String>> {
             // Reported for each entry that needs it.
             None if integrations::hooks().any(|it| it == name) => None,
             None => Some(format!("its hook {name} is missing")),
-            Some(hook) if hook.failure_policy.as_deref() == Some("Ignore") => {
+            Some(hook)
+                if hook.failure_policy.as_deref() == Some("Ignore")
+                    && hook.failure_policy != wanted.failure_policy =>
+            {
                 Some("it fails open, so its outage would let anything through".to_owned())
             }
             Some(hook) if selection(hook) != selection(wanted) => Some(format!(

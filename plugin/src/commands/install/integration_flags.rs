@@ -2,12 +2,8 @@
 
 use std::{fs, path::PathBuf};
 
-use anyhow::{Context, Error, Result, anyhow, ensure};
-use fleet_core::{
-    keys::{POLICY, SYSTEM_NAMESPACE},
-    name::is_dns_label,
-    yaml,
-};
+use anyhow::{Context, Error, Result, ensure};
+use fleet_core::name::is_dns_label;
 use fleet_tools::{
     Tool,
     integrations::{Guard, List, Publish},
@@ -15,7 +11,7 @@ use fleet_tools::{
 
 use crate::install::integrations::file::File;
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct IntegrationFlags {
     /// Replace the hub's integrations.yaml with this file
     #[arg(long, value_name = "FILE")]
@@ -36,6 +32,10 @@ impl IntegrationFlags {
         self.integrations.is_some()
     }
 
+    pub fn may_add(&self) -> bool {
+        self.replace_the_file() || !self.publish.is_empty()
+    }
+
     /// What they make of the hub's file.
     pub fn apply_to(&self, stored: &str) -> Result<File> {
         let file = match &self.integrations {
@@ -43,37 +43,24 @@ impl IntegrationFlags {
                 let read = || anyhow::Ok(File::parse(fs::read_to_string(path)?)?);
                 read().with_context(|| format!("cannot use {}", path.display()))?
             }
-            None => File::parse(stored.to_owned()).map_err(|broken| {
-                anyhow!("the hub's {broken}; mend it with `kubectl -n {SYSTEM_NAMESPACE} edit configmap {POLICY}`, or replace it with --integrations FILE")
-            })?,
+            None => File::of_hub(stored)?,
         };
-        let mut wanted = file.integrations.clone();
-        for new in &self.guard {
-            if !wanted.guard.contains(new) {
-                wanted.guard.push(new.clone());
+        let file = file.edited(|wanted| {
+            for new in &self.guard {
+                if !wanted.guard.contains(new) {
+                    wanted.guard.push(new.clone());
+                }
             }
-        }
-        for new in &self.publish {
-            // An entry that is there keeps its selector and labels.
-            if !(wanted.published(new.kind)).any(|old| old.namespace == new.namespace) {
-                wanted.publish.push(new.clone());
+            for new in &self.publish {
+                // An entry that is there keeps its selector, labels and role.
+                if wanted.publishing(new.kind, &new.namespace).is_none() {
+                    wanted.publish.push(new.clone());
+                }
             }
-        }
-        wanted.require_separate_auto_joins()?;
-        if wanted == file.integrations {
-            return Ok(file);
-        }
-        let text = comments_of(&file.text) + &yaml::to_string(&wanted)?;
-        File::parse(text).context("cannot add the entry")
+        })?;
+        file.integrations.require_separate_auto_joins()?;
+        Ok(file)
     }
-}
-
-/// The file is written anew when an entry is added, so its comments move to the top.
-fn comments_of(text: &str) -> String {
-    let comments = text
-        .lines()
-        .filter_map(|line| line.find('#').map(|at| &line[at..]));
-    comments.flat_map(|comment| [comment, "\n"]).collect()
 }
 
 fn guard(flag: &str) -> Result<Guard> {

@@ -1,19 +1,20 @@
 //! Entries that an `--integrations` file leaves out, and the copies that they leave behind.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use fleet_core::text::first_few;
 use fleet_registry::{
-    DryRun, Registry,
-    copies::{
-        prune::{Pruned, prune},
-        strays,
-    },
+    DryRun,
+    copies::{prune::PruneOptions, strays},
 };
-use fleet_tools::integrations::{Integrations, Publish};
+use fleet_tools::{
+    copies::CopyRecords,
+    integrations::{Integrations, Publish},
+};
 
 use crate::{
-    install::integrations::Entry,
-    ui::{self, output},
+    hub::Hub,
+    install::{integrations::Entry, withdrawal},
+    ui::Batch,
 };
 
 /// `stored` is `None` if the hub's file is broken or lost. Its roles then show whether an entry goes.
@@ -39,35 +40,43 @@ pub fn refuse_to_drop(
     Ok(())
 }
 
+/// A copy in use outlasts its entry, unless it has a team's token, which nothing would renew.
+pub async fn require_lasting(hub: &Hub<'_>, wanted: &Integrations) -> Result<()> {
+    for entry in &hub.settings.integrations.publish {
+        if entry.cluster_role.is_some() && wanted.publishing(entry.kind, &entry.namespace).is_none()
+        {
+            withdrawal::require_unused(hub, entry).await?;
+        }
+    }
+    Ok(())
+}
+
 /// Call once the controllers have lost their permissions for the entries that went. `hub` has the
 /// settings from before this install.
-pub async fn copies(hub: &Registry, wanted: &Integrations, dry_run: DryRun) -> Result<()> {
-    // A run that was cut off has stored the file already, and left only strays.
-    let mut places = strays::places(hub).await?;
+pub async fn copies(hub: &Hub<'_>, wanted: &Integrations, dry_run: DryRun) -> Result<()> {
+    // A run that was cut off has stored the file already, and left only strays and accounts.
+    let mut places = hub.global.long_deadline().run(strays::places(hub)).await?;
     let entries = hub.settings.integrations.publish.iter();
     places.extend(entries.map(|entry| (entry.kind, entry.namespace.clone())));
+    for cluster in hub.clusters(None).await? {
+        let records = CopyRecords::of(&cluster).unwrap_or_default();
+        places.extend(
+            records
+                .accounts()
+                .map(|(kind, namespace)| (kind, namespace.to_owned())),
+        );
+    }
     for (kind, namespace) in places {
-        if wanted.published(kind).any(|it| it.namespace == namespace) {
-            continue;
-        }
-        let entry = Publish::new(kind, namespace.clone());
-        let pruned = prune(hub, &entry, dry_run).await.with_context(|| {
-            format!("publish {kind}={namespace} is removed, but not all of its copies, which `kubectl fleet doctor` lists")
-        })?;
-        for (copy, outcome) in pruned {
-            let copy = format!("{kind} {namespace}/{copy}");
-            match outcome {
-                Pruned::Deleted => {
-                    ui::note(output::marked(dry_run, format_args!("{copy} deleted")))
-                }
-                Pruned::InUse(users) => ui::warn(format_args!(
-                    "{copy} stays, with a token that is not revoked, since {} uses it; delete it once nothing does",
-                    first_few(&users, 5)
-                )),
-                Pruned::Imported => ui::warn(format_args!(
-                    "{copy} stays, with a token that is not revoked, since it was Argo CD's own before its import"
-                )),
-            }
+        if wanted.publishing(kind, &namespace).is_none() {
+            let (entry, options) = (
+                Publish::new(kind, namespace),
+                PruneOptions {
+                    dry_run,
+                    ..PruneOptions::default()
+                },
+            );
+            withdrawal::remove_copies(hub, &entry, options).await?;
+            withdrawal::remove_accounts(hub, &entry, Batch::default(), dry_run).await?;
         }
     }
     Ok(())

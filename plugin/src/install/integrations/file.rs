@@ -1,9 +1,10 @@
 //! `integrations.yaml` as the hub holds it. It is kept as text, and so with its comments.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_core::keys::{INTEGRATIONS_KEY, POLICY, SYSTEM_NAMESPACE};
+use fleet_core::yaml;
 use fleet_registry::DryRun;
-use fleet_tools::integrations::{BrokenIntegrations, Integrations};
+use fleet_tools::integrations::{BrokenIntegrations, Integrations, Publish};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client, api::Patch};
 use serde_json::json;
@@ -22,6 +23,45 @@ impl File {
     pub fn parse(text: String) -> Result<Self, BrokenIntegrations> {
         let integrations = Integrations::parse(&text)?;
         Ok(Self { text, integrations })
+    }
+
+    /// As [`Self::parse`], with advice for the text that the hub holds.
+    pub fn of_hub(text: &str) -> Result<Self> {
+        Self::parse(text.to_owned()).map_err(|broken| {
+            anyhow!("the hub's {broken}; mend it with `kubectl -n {SYSTEM_NAMESPACE} edit configmap {POLICY}`, or replace it with `kubectl fleet install --integrations FILE`")
+        })
+    }
+
+    /// If `edit` changes anything the text is written anew, and its comments move to the top.
+    pub fn edited(self, edit: impl FnOnce(&mut Integrations)) -> Result<Self> {
+        let mut wanted = self.integrations.clone();
+        edit(&mut wanted);
+        if wanted == self.integrations {
+            return Ok(self);
+        }
+        let comments = self
+            .text
+            .lines()
+            .filter_map(|line| line.find('#').map(|at| &line[at..]));
+        let comments = String::from_iter(comments.flat_map(|comment| [comment, "\n"]));
+        Self::parse(comments + &yaml::to_string(&wanted)?).context("cannot add the entry")
+    }
+
+    /// No entry may begin to give a team the hub's own credential. One that `did_already` goes on.
+    pub fn require_roles_for_teams(
+        &self,
+        registry: &str,
+        did_already: impl Fn(&Publish) -> bool,
+    ) -> Result<()> {
+        let mut entries = self.integrations.publish.iter();
+        match entries.find(|it| it.exposes_the_hubs_credential(registry) && !did_already(it)) {
+            Some(Publish {
+                kind, namespace, ..
+            }) => bail!(
+                "publish {kind}={namespace} would give that namespace the hub's own credential, so nothing was changed; give the entry a clusterRole, as `kubectl fleet publish --cluster-role` does"
+            ),
+            None => Ok(()),
+        }
     }
 
     /// Writes it, unless the hub no longer holds `replaced`.
@@ -54,12 +94,12 @@ pub async fn read(client: &Client) -> Result<Option<String>> {
     Ok(stored.map(|stored| text_of(&stored).to_owned()))
 }
 
-fn text_of(config_map: &ConfigMap) -> &str {
+pub fn text_of(config_map: &ConfigMap) -> &str {
     let data = config_map.data.as_ref();
     (data.and_then(|data| data.get(INTEGRATIONS_KEY))).map_or("", String::as_str)
 }
 
-async fn read_config_map(client: &Client) -> Result<Option<ConfigMap>> {
+pub async fn read_config_map(client: &Client) -> Result<Option<ConfigMap>> {
     let found = config_maps(client).get_opt(POLICY).await;
     found.with_context(|| format!("cannot read configmap/{POLICY}"))
 }

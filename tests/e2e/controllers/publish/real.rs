@@ -65,8 +65,20 @@ async fn argo_cd_reads_a_copy_as_a_kubeconfig_that_works() -> Result<()> {
 #[tokio::test]
 #[ignore = "needs FLEET_TEST_KUSTOMIZE_CONTROLLER and FLEET_TEST_FLUX_CRDS"]
 async fn flux_applies_through_a_copy_before_and_after_a_rotation() -> Result<()> {
+    flux_applies_under(BOTH).await
+}
+
+#[tokio::test]
+#[ignore = "needs FLEET_TEST_KUSTOMIZE_CONTROLLER and FLEET_TEST_FLUX_CRDS"]
+async fn flux_applies_through_a_teams_copy() -> Result<()> {
+    let entry =
+        "{kind: flux, namespace: flux-system, clusterRole: edit, memberNamespaces: [default]}";
+    flux_applies_under(&format!("publish: [{entry}]")).await
+}
+
+async fn flux_applies_under(integrations: &str) -> Result<()> {
     let mut command = Command::new(required("FLEET_TEST_KUSTOMIZE_CONTROLLER")?);
-    let (rig, member) = (rig(BOTH).await?, member().await?);
+    let (rig, member) = (rig(integrations).await?, member().await?);
     let apply = rig.kubectl("apply --server-side --force-conflicts -f");
     apply.arg(required("FLEET_TEST_FLUX_CRDS")?).ok().await?;
     let established = "wait --for condition=Established crd --all";
@@ -127,7 +139,11 @@ async fn flux_applies_through_a_copy_before_and_after_a_rotation() -> Result<()>
         flux.until("Flux to apply the revision", applied).await?;
     }
     assert!(!is_valid(member, &first_token).await?);
+    let used = token_in_copy(&rig.present(&for_flux("a")).await?)?;
+    assert_eq!(used == rig.stored_token("a").await?, integrations == BOTH);
     flux.kill();
+    member.delete(kinds::CONFIG_MAP, "default/by-flux").await?;
+    crate::objects::clear(&rig, GIT_REPOSITORY, FLUX).await?;
     crate::objects::clear(&rig, KUSTOMIZATION, FLUX).await
 }
 

@@ -5,7 +5,8 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use fleet_registry::backup::Backup;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
@@ -13,6 +14,7 @@ use crate::argocd;
 use crate::history::{Frame, History};
 use crate::operations::{Effect, FORMER_ID, MOVED_TO, PROTECTED, label_of};
 use crate::schedule::Side;
+use crate::snapshot::token_in;
 
 pub fn broken(history: &History) -> Option<String> {
     Side::BOTH.into_iter().find_map(|side| {
@@ -39,7 +41,11 @@ struct Success<'a> {
 impl Success<'_> {
     fn check(&self) -> Result<()> {
         match self.history.pair.effect(self.side) {
-            Effect::Join(name) | Effect::JoinDuplicate(name) => self.joined(name),
+            Effect::Join(name) | Effect::JoinDuplicate(name) | Effect::Restore(name) => {
+                self.joined(name)
+            }
+            Effect::EndLeak(_) => self.ended_leak(),
+            Effect::Backup => self.backed_up(),
             Effect::Overwrite(name) | Effect::Rotate(name) => self.replaced_token(name),
             Effect::Rename(old, new) => self.renamed(old, new),
             Effect::Detach(name) => self.detached(name),
@@ -98,6 +104,41 @@ impl Success<'_> {
         ensure!(
             !replaced.any(|token| self.at_exit.snapshot.member.accepts(token)),
             "the token that it replaced still works"
+        );
+        Ok(())
+    }
+
+    fn ended_leak(&self) -> Result<()> {
+        let mut earlier = self.life[0]
+            .snapshot
+            .member
+            .tokens
+            .values()
+            .filter_map(token_in);
+        ensure!(
+            !earlier.any(|token| self.at_exit.snapshot.member.accepts(token)),
+            "an earlier token still works"
+        );
+        Ok(())
+    }
+
+    /// For as long as the cluster stays in the fleet, unless it was named as having no backup token.
+    fn backed_up(&self) -> Result<()> {
+        let (output, end) = (&self.history.run(self.side).output, self.history.last());
+        let file = output
+            .split_whitespace()
+            .find(|word| word.ends_with("fleet.json"));
+        let backup = Backup::parse(&std::fs::read(file.context("it names no file")?)?)?;
+        ensure!(
+            backup.clusters.len() == 1,
+            "it saved {} clusters",
+            backup.clusters.len()
+        );
+        let token = str::from_utf8(&backup.clusters[0].data["token"].0)?;
+        let is_excused = end.clusters.is_empty() || output.contains("has no backup token");
+        ensure!(
+            is_excused || end.snapshot.member.accepts(token),
+            "the saved token is dead"
         );
         Ok(())
     }

@@ -1,0 +1,36 @@
+//! Following the rotation of a member's CA.
+
+use anyhow::Result;
+use fleet_client::explain;
+use fleet_core::connection::CaBundle;
+use fleet_registry::ca;
+use fleet_tools::Cluster;
+use kube::Client;
+
+use crate::capi;
+use crate::hub::Hub;
+
+/// The CA that the hub verifies the member by, unless it goes by the system's roots or by nothing.
+pub fn stored(cluster: &Cluster) -> Option<CaBundle> {
+    cluster.secret()?.contents().ok()?.server()?.ca().cloned()
+}
+
+/// `verified` is the connection of a probe that has passed. Without one, the member is not asked.
+pub async fn follow(hub: &Hub, probed: &Cluster, verified: Option<Client>) {
+    let registry = hub.registry();
+    let work = async {
+        let bundle = match verified {
+            Some(member) => ca::published(&member).await,
+            None => capi::ca::of(hub, probed).await?,
+        };
+        if let Some(bundle) = bundle {
+            ca::follow(&registry, probed, bundle).await?;
+        }
+        Ok(())
+    };
+    let outcome: Result<()> = registry.deadline().run(work).await;
+    if let Err(error) = outcome {
+        let (cluster, error) = (probed.name(), explain(error.as_ref()));
+        tracing::warn!(cluster, error, "cannot follow the member's CA");
+    }
+}
