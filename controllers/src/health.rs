@@ -51,7 +51,7 @@ pub struct HealthController {
 }
 
 impl HealthController {
-    /// It sets `is_current` while every verdict on the hub is up to date.
+    /// The controller keeps `is_current` true while every verdict on the hub is up to date.
     pub fn new(
         settings: Settings,
         context: Context,
@@ -117,9 +117,10 @@ struct Probes {
 
 impl Probes {
     fn apply(&mut self, event: ClusterEvent<WatchedObject, WatchedObject>) {
-        // Keep this guard until the end of the function, where the members' tasks have taken guards
-        // of their own. Otherwise commands could trust an old verdict for a moment.
-        let earlier = self.stale.take();
+        // Keep this guard until the loop below has given the members' tasks guards of their own.
+        // Otherwise commands could trust an old verdict for a moment.
+        let previous_guard = self.stale.take();
+        let cache_was_stale = previous_guard.is_some();
         let (names, fleet) = (self.fleet.apply(event), &self.fleet);
         let guards = self.freshness.guards();
         let cache_is_current = fleet.secrets.is_current() && fleet.managed.is_current();
@@ -132,8 +133,14 @@ impl Probes {
             let member = WatchedObject::member([fleet.secrets.get(name), fleet.managed.get(name)]);
             let has_recorded_verdict = member.as_ref().is_some_and(|it| it.verdict.is_some());
             self.workers.set(name, member, |member| {
-                let stale = (earlier.is_some() && has_recorded_verdict).then(|| guards.hold());
-                Arc::clone(&self.monitor).watch(member, gap * place, guards.clone(), stale)
+                // A verdict from the time when the cache was stale is not trusted until the next probe.
+                let stale = (cache_was_stale && has_recorded_verdict).then(|| guards.hold());
+                Arc::clone(&self.monitor).probe_repeatedly(
+                    member,
+                    gap * place,
+                    guards.clone(),
+                    stale,
+                )
             });
         }
     }

@@ -72,7 +72,7 @@ pub fn secret_write(
     policy: &Policy,
     now: Timestamp,
 ) -> Result<Vec<Warning>, Refusal> {
-    // The rules guard clusters, and hand-written Secrets that ask to become one.
+    // The rules apply to clusters, and to Secrets with the label `kubectl-fleet.dev/cluster: "true"`.
     if !new.is_guarded() {
         return Ok(Vec::new());
     }

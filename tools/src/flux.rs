@@ -75,7 +75,8 @@ impl Format for FluxCopy {
         kubeconfig::stored(SecretView::from(copy).value(KUBECONFIG_KEY)?).ok()
     }
 
-    /// Flux drops `insecure-skip-tls-verify` in silence, and sends no credential over plain HTTP.
+    /// Only a cluster with verified HTTPS gets a copy. Flux silently ignores
+    /// `insecure-skip-tls-verify`, and sends no credential over plain HTTP.
     fn obstacle(&self, _: &str, Connection { server, .. }: &Connection) -> Option<Obstacle> {
         let is_verified = server.endpoint.is_https() && server.trust != Trust::Insecure;
         (!is_verified).then_some(Obstacle::UnverifiedTls)

@@ -65,7 +65,7 @@ impl Monitor {
 
     /// Probes after `delay`, and then at each interval and whenever the credential changes, until
     /// the member has gone.
-    pub async fn watch(
+    pub async fn probe_repeatedly(
         self: Arc<Self>,
         latest: Receiver<Arc<Member>>,
         delay: Duration,

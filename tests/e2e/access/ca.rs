@@ -16,7 +16,10 @@ async fn stored_ca(hub: &Stage, name: &str) -> Result<String> {
 }
 
 async fn learns(hub: &Stage, bundle: &str) -> Result<()> {
-    let has_it = || async { Ok(ensure!(stored_ca(hub, "a").await? == bundle)) };
+    let has_it = || async {
+        ensure!(stored_ca(hub, "a").await? == bundle);
+        Ok(())
+    };
     hub.controllers
         .until("the hub to store the bundle", has_it)
         .await
@@ -65,7 +68,8 @@ async fn a_rotation_is_followed_and_a_server_with_an_unknown_ca_teaches_nothing(
     eventually("the copy to follow", || async {
         let config =
             unbase64(&hub.get(kinds::SECRET, "argocd/fleet-cluster-a").await?["data"]["config"])?;
-        Ok(ensure!(config.contains(&fleet_tests::base64(next.pem()))))
+        ensure!(config.contains(&fleet_tests::base64(next.pem())));
+        Ok(())
     })
     .await?;
 
@@ -79,9 +83,10 @@ async fn a_rotation_is_followed_and_a_server_with_an_unknown_ca_teaches_nothing(
             .controllers
             .metric("fleet_member_ca_expiry_timestamp_seconds", &["\"a\""])
             .await?;
-        Ok(ensure!((19.0..20.0).contains(
-            &((ends - jiff::Timestamp::now().as_second() as f64) / 86_400.0)
-        )))
+        ensure!(
+            (19.0..20.0).contains(&((ends - jiff::Timestamp::now().as_second() as f64) / 86_400.0))
+        );
+        Ok(())
     };
     hub.controllers.until("the metric", is_measured).await?;
 
@@ -91,19 +96,21 @@ async fn a_rotation_is_followed_and_a_server_with_an_unknown_ca_teaches_nothing(
     member.publish_ca(&stranger.pem())?;
     let announced = json!({"ca.crt": stranger.pem()});
     eventually("the stranger to announce itself", || async {
-        Ok(ensure!(
+        ensure!(
             member
                 .get(kinds::CONFIG_MAP, "kube-system/kube-root-ca.crt")
                 .await?["data"]
                 == announced
-        ))
+        );
+        Ok(())
     })
     .await?;
     let has_failed = || async {
-        Ok(ensure!(
+        ensure!(
             hub.get(kinds::SECRET, "vela-system/a").await?["metadata"]["annotations"]["kubectl-fleet.dev/health"]
                 == "TLS"
-        ))
+        );
+        Ok(())
     };
     hub.controllers
         .until("the probes to fail", has_failed)

@@ -180,7 +180,8 @@ async fn a_reader_meets_no_dead_token_and_the_copy_recovers_from_an_outage() -> 
     );
     let first = token_in_copy(&copy)?;
     eventually("the role to apply", || async {
-        Ok(ensure!(answer(hub.member, &first).await? == 200))
+        ensure!(answer(hub.member, &first).await? == 200);
+        Ok(())
     })
     .await?;
 
@@ -275,12 +276,13 @@ async fn an_entry_that_shares_the_hubs_token_works_and_is_named_and_no_wide_role
     store("clusterRole: edit").await?;
     hub.join().await?;
     let is_reported = || async {
-        Ok(ensure!(
+        ensure!(
             hub.controllers
                 .metric("fleet_publish_problems", &["RoleTooWide"])
                 .await?
                 == 1.0
-        ))
+        );
+        Ok(())
     };
     hub.controllers
         .until("the role to be refused", is_reported)
