@@ -1,4 +1,4 @@
-//! The `health` controller: probes each member, and records the verdict on it.
+//! The `health` controller: probes each member, and records the verdict on the hub.
 //!
 //! Each member has a task and a timer to itself, so one that hangs delays no other.
 

@@ -11,7 +11,7 @@ use rustls::{
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 
-use crate::certificate;
+use crate::{certificate, minted::AccountRef};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Credential {
@@ -59,6 +59,22 @@ impl Credential {
             Self::Token(token) => token.expires(),
             Self::Certificate(pair) => Some(pair.expires),
         }
+    }
+
+    /// The ServiceAccount that a token claims to be of.
+    pub fn account(&self) -> Option<AccountRef> {
+        let Self::Token(token) = self else {
+            return None;
+        };
+        let claims: serde_json::Value = token.claims()?;
+        let (namespace, name) = claims["sub"]
+            .as_str()?
+            .strip_prefix("system:serviceaccount:")?
+            .split_once(':')?;
+        Some(AccountRef {
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! The rules that one cluster's own Secret decides, as functions without I/O. Those that weigh
+//! The rules that need only a cluster's Secret and the policy, as functions without I/O. Those that weigh
 //! other tools' objects are in `fleet_tools::rules`.
 //!
 //! The plugin calls them before it writes and the webhook on admission, so both give the same

@@ -14,6 +14,8 @@ use fleet_core::yaml;
 use fleet_registry::backup::{Backup, BadBackup, KIND, MAX_BYTES};
 use tempfile::NamedTempFile;
 
+use crate::ui;
+
 const AGE_HEAD: &str = "age-encryption.org/";
 const ARMOR_HEAD: &str = "-----BEGIN AGE ENCRYPTED FILE";
 
@@ -21,8 +23,9 @@ const ARMOR_HEAD: &str = "-----BEGIN AGE ENCRYPTED FILE";
 pub struct Destination(PathBuf);
 
 impl Destination {
-    /// Refuses a place that cannot be written, or that holds anything but an earlier backup.
-    pub fn check(path: &Path) -> Result<Self> {
+    /// Refuses a place that cannot be written, or that holds anything but an earlier backup. Of an
+    /// encrypted file only the user can tell, unless `may_replace` answers for them.
+    pub fn check(path: &Path, may_replace: bool) -> Result<Self> {
         ensure!(
             path != "-",
             "a backup goes to a file, which can be made private and whole; name one"
@@ -33,15 +36,24 @@ impl Destination {
                 let existing = existing?;
                 ensure!(existing.is_file(), "it is not a regular file; name one");
                 let head = read_up_to(File::open(&existing)?, 256)?;
-                let head = String::from_utf8_lossy(&head);
-                let is_backup = head.is_empty()
-                    || [AGE_HEAD, ARMOR_HEAD, KIND]
-                        .iter()
-                        .any(|it| head.contains(it));
-                ensure!(
-                    is_backup,
-                    "it exists and is no backup, so it is not replaced; name another file"
-                );
+                let head = String::from_utf8_lossy(&head).replace(char::is_whitespace, "");
+                if [AGE_HEAD, "-----BEGINAGE"]
+                    .iter()
+                    .any(|it| head.starts_with(it))
+                {
+                    let question = "The file exists and is encrypted, so nothing shows that it is a backup. Replace it?";
+                    ensure!(
+                        may_replace || ui::ask(question) == Some(true),
+                        "it exists and is encrypted; if it is an earlier backup, pass -y to replace it"
+                    );
+                } else {
+                    let is_backup =
+                        head.is_empty() || head.starts_with(&format!(r#"{{"kind":"{KIND}""#));
+                    ensure!(
+                        is_backup,
+                        "it exists and is no backup, so it is not replaced; name another file"
+                    );
+                }
                 existing
             }
         });

@@ -23,7 +23,10 @@ use crate::{
 };
 
 pub(crate) use self::token::other_writer;
-pub use self::{leak::end_leak, token::Token};
+pub use self::{
+    leak::{Beyond, end_leak},
+    token::Token,
+};
 pub use crate::token::Predecessor;
 
 /// Works on the member with the stored token, unless `admin` gives another login there.

@@ -26,13 +26,12 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{DeleteParams, ListParams, ObjectMeta},
+    api::{DeleteParams, ListParams, ObjectMeta, Patch},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
-    brought::TokenSource,
     deadline::Wait,
     dry_run::DryRun,
     error::{Context, Error, Result},
@@ -77,8 +76,8 @@ pub async fn request_token(
     let accounts = Api::<ServiceAccount>::namespaced(session.client.clone(), &namespace);
     let request = async {
         if let Err(refusal) = require_narrow(&session.client, cluster, entry, role).await {
-            // The role may have grown since the account was bound to it.
-            if matches!(refusal, Error::RoleTooWide { .. }) {
+            // The account may be bound to this role as it was before it grew, or to the entry's earlier one.
+            if matches!(refusal, Error::RoleTooWide { .. } | Error::NoSuchRole(_)) {
                 remove_where(&session.client, &format!("{ACCOUNT}={name}"), |_| true).await?;
             }
             return Err(refusal);
@@ -179,8 +178,8 @@ async fn require_narrow(
         .context("cannot read the role")?
         .ok_or_else(|| Error::NoSuchRole(role.to_owned()))?;
     let contents = cluster.secret().and_then(|it| it.contents().ok());
-    let source = contents.and_then(|it| TokenSource::of(it.credential()?));
-    let home = source
+    let account = contents.and_then(|it| it.credential()?.account());
+    let home = account
         .as_ref()
         .map_or(DEFAULT_NAMESPACE, |it| &it.namespace);
     let rules = stored.rules.unwrap_or_default();
@@ -248,13 +247,22 @@ async fn bind(
     made
 }
 
+/// Creates the object, or puts right what someone has changed in it.
 async fn ensure<K: Clone + Debug + DeserializeOwned + Serialize>(
     api: &Api<K>,
     manifest: Value,
 ) -> kube::Result<()> {
-    match api.create(&DryRun::None.post(), &object(manifest)?).await {
-        Err(error) if !has_code(&error, 409) => Err(error),
-        _ => Ok(()),
+    match api
+        .create(&DryRun::None.post(), &object(manifest.clone())?)
+        .await
+    {
+        Err(error) if has_code(&error, 409) => {
+            let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
+            api.patch(name, &DryRun::None.patch(), &Patch::Merge(&manifest))
+                .await
+                .map(drop)
+        }
+        created => created.map(drop),
     }
 }
 

@@ -82,7 +82,7 @@ impl Format for FluxCopy {
         (!is_verified).then_some(Obstacle::UnverifiedTls)
     }
 
-    /// The label makes Flux reconcile the Secret's users when it appears or changes.
+    /// With this label, each change of the Secret makes Flux reconcile the objects that name it.
     fn init_new_copy(&self, copy: &mut Secret, _: &Rendering<'_>) {
         (copy.labels_mut()).insert("reconcile.fluxcd.io/watch".into(), "Enabled".into());
     }

@@ -297,7 +297,8 @@ impl Publish {
         }
     }
 
-    fn check_access(&self) -> Result<(), &'static str> {
+    /// The error goes on a sentence that begins with the entry.
+    pub fn check_access(&self) -> Result<(), &'static str> {
         let (role, namespaces) = (
             self.cluster_role.as_deref(),
             self.member_namespaces.as_ref(),
@@ -339,6 +340,19 @@ impl Publish {
                 )
             }
         }
+    }
+
+    /// Who gets that access, and on which clusters.
+    pub fn grant(&self) -> String {
+        let chosen = self
+            .selector
+            .as_ref()
+            .map_or("joins".to_owned(), |it| format!("has {it}"));
+        format!(
+            "whoever reads the copies in {} gets {} on each cluster that {chosen}",
+            self.namespace,
+            self.access()
+        )
     }
 
     pub fn selects(&self, labels: &Labels) -> bool {

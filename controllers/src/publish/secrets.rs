@@ -52,8 +52,12 @@ enum Ended {
         claimed: Option<String>,
         problem: Option<Box<Problem>>,
     },
-    /// For the cluster of that name.
-    GotToken(String, TeamToken),
+    /// A token was requested for the cluster `member`. With a problem, `token` is the placeholder.
+    Requested {
+        member: String,
+        token: Option<TeamToken>,
+        problem: Option<Box<Problem>>,
+    },
     /// With the cluster's record as it is to be now.
     RemovedAccount(Cluster, CopyRecords),
     /// The Event about a problem is written.
@@ -243,14 +247,19 @@ impl Publisher {
     fn request_token(&mut self, cluster: String, member: Cluster) {
         let (hub, entry) = (Arc::clone(&self.fleet.hub), Arc::clone(&self.entry));
         let request = async move {
-            let ended = match accounts::request_token(&hub, &member, &entry).await {
-                Ok(token) => Ended::GotToken(member.name().to_owned(), token),
-                Err(problem) => Ended::NotWritten {
-                    claimed: None,
-                    problem: Some(problem),
-                },
+            let (token, problem) = match accounts::request_token(&hub, &member, &entry).await {
+                Ok(token) => (Some(token), None),
+                Err(problem) => (TeamToken::placeholder(&member, &entry), Some(problem)),
             };
-            (cluster, ended)
+            let member = member.name().to_owned();
+            (
+                cluster,
+                Ended::Requested {
+                    member,
+                    token,
+                    problem,
+                },
+            )
         };
         self.tasks.spawn(request.in_current_span());
     }
@@ -281,11 +290,18 @@ impl Publisher {
     fn end(&mut self, (cluster, ended): (String, Ended)) {
         match ended {
             Ended::Written(next) => self.report(cluster, None, next),
-            Ended::GotToken(member, token) => {
-                if let Some(destination) = &mut self.destination {
+            Ended::Requested {
+                member,
+                token,
+                problem,
+            } => {
+                if let Some((destination, token)) = self.destination.as_mut().zip(token) {
                     destination.supply(member, token);
                 }
-                self.report(cluster, None, Next::After(Duration::ZERO));
+                match problem {
+                    Some(problem) => self.report(cluster, Some(*problem), Next::Retry),
+                    None => self.report(cluster, None, Next::After(Duration::ZERO)),
+                }
             }
             Ended::RemovedAccount(owner, records) => self.record(cluster, owner, records),
             Ended::Reported(next) => self.queue.finish(cluster, next),

@@ -6,10 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use age::{
-    Callbacks, Encryptor, Identity, IdentityFile, Recipient, scrypt, secrecy::SecretString, ssh,
-    x25519,
-};
+use age::{Encryptor, Identity, IdentityFile, Recipient, scrypt, ssh, x25519};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fleet_core::{text::shown_path, yaml};
 
@@ -25,9 +22,9 @@ const MAX_KEY_FILE_BYTES: usize = 1 << 20;
 pub fn encryptor(recipients: &[String]) -> Result<Encryptor> {
     let recipients = match recipients {
         [] => vec![passphrase_recipient()?],
-        keys => keys
-            .iter()
-            .map(|key| recipient(key.trim()))
+        keys => (keys.iter().flat_map(|text| text.lines()).map(str::trim))
+            .filter(|line| !line.is_empty() && !line.starts_with('#'))
+            .map(recipient)
             .collect::<Result<_>>()?,
     };
     Ok(Encryptor::with_recipients(
@@ -99,7 +96,8 @@ pub(super) fn identities(files: &[PathBuf]) -> Result<Vec<Box<dyn Identity>>> {
 }
 
 fn identities_in(path: &Path) -> Result<Vec<Box<dyn Identity>>> {
-    const NO_KEY: &str = "it holds no private key of age or SSH";
+    const NO_KEY: &str =
+        "it holds no private key of age or SSH; if it is itself encrypted, write -i <(age -d FILE)";
     let bytes = read_up_to(File::open(path)?, MAX_KEY_FILE_BYTES)?;
     let text = yaml::decode(&bytes).ok().context(NO_KEY)?;
     let text = String::from_iter(text.trim().lines().flat_map(|line| [line.trim(), "\n"]));
@@ -107,7 +105,17 @@ fn identities_in(path: &Path) -> Result<Vec<Box<dyn Identity>>> {
         Ok(ssh::Identity::Unsupported(_)) => {
             bail!("of SSH keys, age takes only Ed25519 and RSA in OpenSSH's format")
         }
-        Ok(key) => return Ok(vec![Box::new(key.with_callbacks(Terminal))]),
+        Ok(ssh::Identity::Encrypted(key)) => {
+            let passphrase = ui::ask_secretly(format_args!("Passphrase of {}", shown_path(path)));
+            let passphrase =
+                passphrase.context("it has a passphrase, and there is no terminal to ask on")?;
+            let key = key
+                .decrypt(passphrase.into())
+                .ok()
+                .context("the passphrase is wrong")?;
+            return Ok(vec![Box::new(ssh::Identity::from(key))]);
+        }
+        Ok(key) => return Ok(vec![Box::new(key)]),
         Err(_) => {}
     }
     let keys = IdentityFile::from_buffer(text.as_bytes()).map_err(|_| anyhow!(NO_KEY))?;
@@ -120,26 +128,4 @@ fn identities_in(path: &Path) -> Result<Vec<Box<dyn Identity>>> {
         .into_iter()
         .map(|key| key as Box<dyn Identity>)
         .collect())
-}
-
-/// Asks for the passphrase of an SSH key.
-#[derive(Clone)]
-struct Terminal;
-
-impl Callbacks for Terminal {
-    fn display_message(&self, message: &str) {
-        ui::note(message);
-    }
-
-    fn confirm(&self, question: &str, _yes: &str, _no: Option<&str>) -> Option<bool> {
-        ui::ask(question)
-    }
-
-    fn request_public_string(&self, _description: &str) -> Option<String> {
-        None
-    }
-
-    fn request_passphrase(&self, _description: &str) -> Option<SecretString> {
-        ui::ask_secretly("Passphrase of the SSH key").map(Into::into)
-    }
 }

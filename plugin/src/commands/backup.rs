@@ -35,9 +35,9 @@ Examples:
   kubectl fleet backup fleet.age --recipient \"$(cat ~/.ssh/id_ed25519.pub)\""
 )]
 pub struct Backup {
-    /// Where to write it. Only an earlier backup is replaced
+    /// Where to write it. Only an earlier backup is replaced; an encrypted one after asking
     file: PathBuf,
-    /// Encrypt to this public key of age or SSH; repeatable
+    /// Encrypt to this public key of age or SSH, or to each line of several; repeatable
     #[arg(long, value_name = "KEY")]
     recipient: Vec<String>,
     /// Do not encrypt, though the file holds every credential
@@ -51,7 +51,7 @@ impl Backup {
     pub async fn run(self, global: &Global) -> Result<()> {
         let file = shown_path(&self.file);
         let cannot_write = || format!("cannot write {file}");
-        let destination = Destination::check(&self.file).with_context(cannot_write)?;
+        let destination = Destination::check(&self.file, global.yes).with_context(cannot_write)?;
         let encryptor = (!self.plaintext)
             .then(|| keys::encryptor(&self.recipient))
             .transpose()?;

@@ -1,6 +1,6 @@
 use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use fleet_core::{labels::LabelSelector, text::first_few};
 use fleet_registry::{
     Error,
@@ -80,6 +80,9 @@ impl Publish {
                 "that namespace would get the hub's own credential; give it a role with --cluster-role, and --member-namespace"
             )
         );
+        entry.check_access().map_err(|cause| {
+            anyhow!("the entry {cause}; check --cluster-role and --member-namespace")
+        })?;
         let edit = |stored: &str| {
             let file = File::of_hub(stored)?;
             let is_as_seen = file.integrations.publishing(entry.kind, &entry.namespace) == before;
@@ -97,12 +100,8 @@ impl Publish {
             kind, namespace, ..
         } = &entry;
         ui::note(format_args!(
-            "whoever reads the copies in {namespace} gets {} on each cluster that {}; now {}",
-            entry.access(),
-            entry
-                .selector
-                .as_ref()
-                .map_or("joins".to_owned(), |it| format!("has {it}")),
+            "{}; now {}",
+            entry.grant(),
             if names.is_empty() {
                 "none".to_owned()
             } else {

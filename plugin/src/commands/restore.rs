@@ -97,6 +97,7 @@ impl Restore {
             names.len(),
             first_few(&names, 100)
         ));
+        settings.iter().for_each(|settings| settings.announce(&hub));
         if !self.force {
             hub.refuse_a_member().await?;
         }
@@ -171,7 +172,14 @@ impl Restore {
         restored: &[Saved<'_>],
         logins: &Logins,
     ) -> Result<()> {
-        if restored.is_empty() || restorer.is_the_hub(&backup.account).await? {
+        if restored.is_empty() {
+            return Ok(());
+        }
+        if restorer.is_the_hub(&backup.account).await? {
+            ensure!(
+                !self.take_over,
+                "this is the hub that made the backup, so there is none to take over from; `kubectl fleet rotate --leaked` ends the backup's tokens"
+            );
             return Ok(());
         }
         if !self.take_over {

@@ -1,9 +1,10 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use fleet_core::{minted::AccountRef, text::first_few};
 use fleet_registry::{
     Error,
-    rotate::{Token, end_leak, rotate},
+    rotate::{Beyond, Token, end_leak, rotate},
 };
 use fleet_tools::Cluster;
 
@@ -88,11 +89,12 @@ impl Rotate {
                 return Err(Error::WrittenByAnother(owner).into());
             }
             if self.leaked {
-                Box::pin(end_leak(&hub, &cluster, admin.as_ref(), dry_run)).await?;
+                let beyond = Box::pin(end_leak(&hub, &cluster, admin.as_ref(), dry_run)).await?;
+                warn_of(cluster.name(), beyond);
                 return output::result(
                     dry_run,
                     cluster.name(),
-                    "rotated, and every earlier token ended",
+                    "rotated, and this hub's earlier tokens ended",
                 );
             }
             rotate(&hub, &cluster, admin.as_ref(), dry_run).await?;
@@ -101,7 +103,7 @@ impl Rotate {
         let outcomes = self.batch.run("rotate", targets, job).await;
         if self.leaked && !outcomes.done.is_empty() && !dry_run.is_on() {
             ui::note(
-                "earlier backups no longer restore those clusters, so take a new one. Look on each member for what was done with the leaked token",
+                "this hub's earlier backups no longer restore those clusters, so take a new one. Look on each member for what was done with the leaked token",
             );
         }
         outcomes.finish()
@@ -129,6 +131,31 @@ impl Rotate {
     fn is_young(&self, token: &Token) -> bool {
         self.older_than
             .is_some_and(|limit| !token.time_left(limit).is_zero())
+    }
+}
+
+fn warn_of(
+    cluster: &str,
+    Beyond {
+        other_hubs,
+        brought_account,
+    }: Beyond,
+) {
+    if !other_hubs.is_empty() {
+        let accounts = Vec::from_iter(
+            other_hubs
+                .iter()
+                .map(|it| format!("{}/{}", it.namespace, it.name)),
+        );
+        ui::warn(format_args!(
+            "{cluster}: other hubs have accounts on the member, whose tokens and backups still work: {}. If this hub was restored from one of them, end its access with `kubectl fleet restore FILE --take-over`",
+            first_few(&accounts, 5)
+        ));
+    }
+    if let Some(AccountRef { namespace, name }) = brought_account {
+        ui::warn(format_args!(
+            "{cluster}: the account {namespace}/{name} is not the fleet's, and any other token of it still works, also one that was made with the leaked token. To end those, run `kubectl fleet join --overwrite --service-account`, and then delete that account"
+        ));
     }
 }
 

@@ -7,7 +7,7 @@ use crate::{
     flags::{DryRunFlag, EntryArgs, Global},
     hub::Hub,
     install::{integrations::file::File, withdrawal},
-    ui::{Batch, output},
+    ui::{self, Batch, output},
 };
 
 /// Remove a publish entry, with its copies and its accounts. An imported Secret is handed back
@@ -75,6 +75,14 @@ impl Unpublish {
             may_be_stored || copies.len() + accounts > 0,
             "nothing is published to {kind} in {namespace}; `kubectl fleet doctor` shows what is"
         );
+        let stored = hub.settings.integrations.publishing(*kind, namespace);
+        let shared_the_hubs =
+            kind.format().is_some() && stored.is_none_or(|it| it.cluster_role.is_none());
+        if shared_the_hubs && copies.iter().any(|it| matches!(it, Pruned::Deleted)) {
+            ui::note(format_args!(
+                "{namespace} has had the hub's own tokens; `kubectl fleet rotate` revokes those"
+            ));
+        }
         output::line(output::marked(
             dry_run,
             format_args!("unpublished from {kind} in {namespace}"),

@@ -97,7 +97,12 @@ impl Batch {
             if !bar.is_hidden() {
                 // Jobs start in order, so the first that are left have run longest.
                 let longest = Vec::from_iter(waiting.values().take(3).map(|name| printable(name)));
-                bar.set_message(longest.join(", "));
+                let lead = if longest.is_empty() {
+                    ""
+                } else {
+                    ", waiting for "
+                };
+                bar.set_message(lead.to_owned() + &longest.join(", "));
             }
             let Some((place, result)) = ended.next().await else {
                 break;
@@ -159,7 +164,7 @@ impl<T> Outcomes<T> {
 }
 
 fn progress_bar(total: usize) -> ProgressBar {
-    const TEMPLATE: &str = "{bar:20} {pos}/{len} clusters, {elapsed}, waiting for {wide_msg}";
+    const TEMPLATE: &str = "{bar:20} {pos}/{len} clusters, {elapsed}{wide_msg}";
     match ProgressStyle::with_template(TEMPLATE) {
         Ok(style) if total > 1 && io::stderr().is_terminal() => {
             let bar = stderr::show(ProgressBar::new(total as u64).with_style(style));

@@ -91,7 +91,7 @@ pub fn ask(question: impl Display) -> Option<bool> {
 
 /// What the user types, unseen. `None` where there is no terminal to ask on.
 pub fn ask_secretly(question: impl Display) -> Option<String> {
-    can_ask().then_some(())?;
+    io::stderr().is_terminal().then_some(())?;
     write!(io::stderr(), "{}: ", printable(&question.to_string())).ok()?;
-    console::Term::stderr().read_secure_line().ok()
+    rpassword::read_password().ok()
 }

@@ -117,7 +117,7 @@ impl Backup {
         if bytes.len() > MAX_BYTES {
             return Err(BadBackup::TooLarge);
         }
-        let text = yaml::decode(bytes).map_err(|_| BadBackup::Damaged)?;
+        let text = yaml::decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes));
         match serde_json::from_str(&text) {
             Ok(Head { kind, version }) if kind == KIND && version > VERSION => {
                 return Err(BadBackup::Newer(version));

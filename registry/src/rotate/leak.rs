@@ -54,13 +54,21 @@ struct Leak<'a> {
     names: AccountNames,
 }
 
+/// The accounts on the member that are not this hub's to end.
+pub struct Beyond {
+    /// Those of other hubs, such as one whose backup this hub was restored from.
+    pub other_hubs: Vec<AccountRef>,
+    /// That of a token that was brought. Tokens that were requested for it last as long as it does.
+    pub brought_account: Option<AccountRef>,
+}
+
 /// Returns once the member refuses the earlier tokens. It waits for no copy.
 pub async fn end_leak(
     registry: &Registry,
     cluster: &Cluster,
     admin: Option<&Access>,
     dry_run: DryRun,
-) -> Result<()> {
+) -> Result<Beyond> {
     let (stored, leaked) = writable(cluster)?;
     let names = registry.deadline().run(AccountNames::of(registry)).await?;
     let minted = Minted::of(stored.into()).filter(|it| names.owns(stored.into(), it));
@@ -76,13 +84,26 @@ pub async fn end_leak(
     };
     let rehearse = async {
         pending_rename::stop_or_refuse(registry, stored, dry_run).await?;
-        probe::authenticate(&leak.session().await?.client).await?;
-        registry.replace(stored, DryRun::Server).await
+        let member = leak.session().await?.client;
+        probe::authenticate(&member).await?;
+        match registry.replace(stored, DryRun::Server).await {
+            Ok(_) | Err(Error::Conflict) => Ok(accounts_on(&member).await?),
+            Err(error) => Err(error),
+        }
     };
-    match registry.deadline().run(rehearse).await {
-        Ok(_) | Err(Error::Conflict) if dry_run.is_on() => return Ok(()),
-        Ok(_) | Err(Error::Conflict) => {}
-        Err(error) => return Err(error),
+    let accounts = registry.deadline().run(rehearse).await?.into_iter();
+    let beyond = Beyond {
+        other_hubs: accounts
+            .map(|(account, _)| account)
+            .filter(|it| !leak.names.is_own(it))
+            .collect(),
+        brought_account: leaked
+            .credential
+            .account()
+            .filter(|_| Minted::of(stored.into()).is_none()),
+    };
+    if dry_run.is_on() {
+        return Ok(beyond);
     }
     let ended = Box::pin(leak.end_all(foreign, &leaked.credential)).await;
     let ended = ended.map_err(|cause| blame_stored(cause, admin));
@@ -98,7 +119,11 @@ pub async fn end_leak(
             Ok(()) => Wait::Because("the member still accepts the earlier token".to_owned()),
         })
     };
-    registry.deadline().wait_for(is_refused).await
+    registry
+        .deadline()
+        .wait_for(is_refused)
+        .await
+        .map(|()| beyond)
 }
 
 fn writable(cluster: &Cluster) -> Result<(&Secret, Connection)> {

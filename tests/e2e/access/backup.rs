@@ -63,6 +63,10 @@ async fn a_restore_overwrites_nothing_and_takes_over_only_when_asked() -> Result
         .await?
         .exited(1)?
         .stderr_has("no cluster \"b\"")?;
+    old.restore(&file, "--take-over")
+        .await?
+        .exited(1)?
+        .stderr_has("the hub that made the backup")?;
     let restored = new.restore(&file, "").await?.exited(0)?;
     restored
         .stdout_has("token of this hub's own")?
@@ -144,7 +148,10 @@ async fn a_killed_backup_leaves_the_earlier_file_and_a_killed_restore_can_be_run
     ))
     .ok()
     .await?;
-    let file = scratch::file("fleet.json", "kubectl-fleet.dev/backup, the earlier one")?;
+    let file = scratch::file(
+        "fleet.json",
+        r#"{"kind": "kubectl-fleet.dev/backup", the earlier one"#,
+    )?;
     let mut writes = hub.hold_writes();
     let running = old.fleet("backup --plaintext").arg(&file).spawn()?;
     let held = writes.recv().await.context("the proxy has stopped")?;

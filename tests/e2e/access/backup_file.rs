@@ -45,7 +45,7 @@ async fn bad_input_names_its_cause_and_writes_nothing() -> Result<()> {
         (Registry::joined().await?, Registry::new().await?, key()?);
     let (folder, other) = (
         scratch::folder("backup")?,
-        scratch::file("notes.txt", "mine")?,
+        scratch::file("notes.txt", "on kubectl-fleet.dev/backup")?,
     );
     let file = folder.join("fleet.age");
     for (path, words, code, message) in [
@@ -68,11 +68,15 @@ async fn bad_input_names_its_cause_and_writes_nothing() -> Result<()> {
         let output = old.fleet("backup").arg(path).words(words).run().await?;
         output.exited(code)?.stderr_has(message)?.lacks("MISTAKE")?;
     }
-    assert!(fs::read_dir(&folder)?.count() == 0 && fs::read(&other)? == b"mine");
+    assert!(fs::read_dir(&folder)?.count() == 0 && fs::read(&other)?.starts_with(b"on "));
 
     old.fleet(format!("backup --recipient {recipient}"))
         .arg(&file)
         .ok()
+        .await?;
+    old.fleet("backup --plaintext")
+        .arg(&file)
+        .fails("pass -y")
         .await?;
     assert_eq!(fs::metadata(&file)?.permissions().mode() & 0o777, 0o600);
     let (encrypted, plain) = (fs::read(&file)?, fs::read_to_string(old.backup().await?)?);
@@ -164,7 +168,7 @@ async fn age_opens_our_file_and_we_restore_one_that_it_encrypted() -> Result<()>
     let ssh = fs::read_to_string(folder.join("ssh.pub"))?;
     let backup = old
         .fleet("backup ours.age")
-        .args(["--recipient", &native, "--recipient", &ssh]);
+        .args(["--recipient", &format!("{ssh}{native}")]);
     backup.current_dir(&folder).ok().await?;
     for (identity, recipient, armor) in [
         ("native", native.trim(), ""),

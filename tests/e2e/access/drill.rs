@@ -110,11 +110,12 @@ async fn everything_is_as_it_was_and_no_copy_is_ever_wider() -> Result<()> {
 
     let watched = Proxy::start(&new)?;
     second_address.forget();
-    watched
+    let drill = watched
         .admin()
         .fleet(format!("{restore} --dry-run"))
         .ok()
         .await?;
+    drill.stderr_has("it adds publish flux=team-a: whoever reads the copies in team-a gets the role edit in shop")?;
     assert!(
         !watched
             .requests()

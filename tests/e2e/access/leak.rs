@@ -121,7 +121,11 @@ async fn a_brought_token_is_ended_by_its_secret_and_a_certificate_cannot_be() ->
         .fleet(format!("join {login} --name a --service-account=false"))
         .ok()
         .await?;
-    registry.fleet("rotate a --leaked").ok().await?;
+    let _other_hub = Registry::joined().await?;
+    let rotated = registry.fleet("rotate a --leaked").ok().await?;
+    rotated
+        .stderr_has(&format!("the account {secret} is not the fleet's"))?
+        .stderr_has("--take-over")?;
     assert_eq!(answer(member, &token).await?, 401);
     let new = registry.token("a").await?;
     assert_eq!(

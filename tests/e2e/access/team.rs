@@ -1,6 +1,6 @@
 //! `publish` with a role, and `unpublish`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use fleet_tests::fixtures::flux::{KUSTOMIZATION, kustomization};
 use fleet_tests::fixtures::{REGISTRY, argocd, token_in_copy};
 use fleet_tests::objects::{items, text};
@@ -292,6 +292,27 @@ async fn an_entry_that_shares_the_hubs_token_works_and_is_named_and_no_wide_role
     store("labels: []").await?;
     let hubs = stored_token(&hub, REGISTRY, "a").await?;
     assert_eq!(hub.renewed(TEAMS_COPY, "").await?, hubs);
+    // Neither the hub's token nor an earlier role outlasts an edit whose role cannot be had.
+    for (before, after) in [
+        ("labels: []", "clusterRole: edit"),
+        ("clusterRole: view", "clusterRole: veiw"),
+    ] {
+        store(before).await?;
+        let wider = eventually("a token that works", || async {
+            let token = hub.token_in(TEAMS_COPY).await?;
+            ensure!(answer(hub.member, &token).await? == 200);
+            Ok(token)
+        })
+        .await?;
+        store(after).await?;
+        assert_eq!(
+            answer(hub.member, &hub.renewed(TEAMS_COPY, &wider).await?).await?,
+            401
+        );
+        assert_eq!(is_alive(hub.member, &wider).await?, wider == hubs);
+    }
+    store("labels: []").await?;
+    hub.renewed(TEAMS_COPY, "no-account-could-be-made").await?;
     hub.fleet("install --publish flux=team-a --dry-run")
         .ok()
         .await?;
@@ -309,6 +330,47 @@ async fn an_entry_that_shares_the_hubs_token_works_and_is_named_and_no_wide_role
 }
 
 #[tokio::test]
+async fn a_binding_is_put_right_and_goes_when_the_hubs_credential_moves_within_its_reach()
+-> Result<()> {
+    let hub = stage().await?;
+    hub.join().await?;
+    hub.fleet(PUBLISH).ok().await?;
+    let first = hub.token_in(TEAMS_COPY).await?;
+    let account = account_of(&first)?.replace("kube-system/", "");
+    let bindings = hub.member.list(ROLE_BINDING, "shop").await?;
+    let own = bindings
+        .iter()
+        .find(|it| it["subjects"][0]["name"] == account)
+        .context("it has no binding")?;
+    let binding = format!("shop/{}", text(&own["metadata"]["name"])?);
+    hub.member
+        .patch(
+            ROLE_BINDING,
+            &binding,
+            &json!({"subjects": [{"kind": "User", "name": "other"}]}),
+        )
+        .await?;
+    make_due(&hub, TEAMS_COPY).await?;
+    let token = hub.renewed(TEAMS_COPY, &first).await?;
+    assert_eq!(
+        hub.member.get(ROLE_BINDING, &binding).await?["subjects"],
+        own["subjects"]
+    );
+
+    let grant =
+        "create clusterrolebinding bot --clusterrole cluster-admin --serviceaccount shop:default";
+    hub.member.kubectl(grant).ok().await?;
+    let bot = hub.member.service_account("shop", "default").await?;
+    hub.fleet(format!(
+        "join {bot} --name a --overwrite --service-account=false --allow-expiring"
+    ))
+    .ok()
+    .await?;
+    account_goes(&hub, &token).await?;
+    hub.member.delete(kinds::CLUSTER_ROLE_BINDING, "bot").await
+}
+
+#[tokio::test]
 async fn an_imported_secret_is_handed_back_with_a_token_that_lasts() -> Result<()> {
     let hub = stage().await?;
     let mut own = argocd::cluster_secret("argocd", "a", hub.member)?;
@@ -321,15 +383,19 @@ async fn an_imported_secret_is_handed_back_with_a_token_that_lasts() -> Result<(
     ))
     .ok()
     .await?;
-    hub.fleet("publish argocd --all --cluster-role edit --member-namespace shop -y")
+    let secret = "argocd/cluster-a";
+    for namespaces in ["bank", "bank,shop"] {
+        hub.fleet(format!(
+            "publish argocd --all --cluster-role edit --member-namespace {namespaces} -y"
+        ))
         .ok()
         .await?;
-    let secret = "argocd/cluster-a";
+        assert_eq!(
+            unbase64(&hub.get(kinds::SECRET, secret).await?["data"]["namespaces"])?,
+            namespaces
+        );
+    }
     let teams = hub.token_in(secret).await?;
-    assert_eq!(
-        unbase64(&hub.get(kinds::SECRET, secret).await?["data"]["namespaces"])?,
-        "shop"
-    );
 
     hub.fleet(PUBLISH).ok().await?;
     hub.fleet("unpublish argocd")

@@ -60,9 +60,9 @@ async fn no_entry_is_lost_and_a_command_that_exits_0_has_had_its_way() -> Result
         let first = if is_exhaustive {
             0
         } else {
-            hash((crate::seed()?, pair)) as usize % 12
+            hash((crate::seed()?, pair)) as usize % 24
         };
-        for gap in (first..).step_by(if is_exhaustive { 1 } else { 12 }) {
+        for gap in (first..).step_by(if is_exhaustive { 1 } else { 24 }) {
             for (publishes, namespace) in pair {
                 if has_entry(&hub, namespace).await? == publishes {
                     hub.fleet(words((!publishes, namespace))).ok().await?;

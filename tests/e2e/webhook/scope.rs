@@ -63,9 +63,10 @@ async fn only_clusters_reach_it_and_one_command_frees_them_when_it_is_gone() -> 
         &json!({"metadata": {"labels": {"env": "prod"}}}),
     )
     .await?;
+    // The third is the ManagedCluster's new label, which only goes on record.
     assert_eq!(
         (reviews("mutate").await?, reviews("validate").await?),
-        (before.0 + 2.0, before.1 + 2.0)
+        (before.0 + 2.0, before.1 + 3.0)
     );
 
     webhook.kill();

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube_core::ResourceExt;
 
 use super::{
-    ArgoCluster,
+    ArgoCluster, limits,
     origin::Origin,
     secret::{self, CONFIG, NAME, SERVER, TYPE_LABEL},
 };
@@ -62,16 +62,7 @@ impl Format for ArgoCopy {
             secret::put(copy, NAME, name);
         }
         marks::carry_leave(copy, cluster);
-        // Argo CD lists the whole cluster unless it is told where it may.
-        if let Some(bound_in) = &entry.member_namespaces
-            && secret::text(copy, "namespaces").is_none()
-        {
-            secret::put(
-                copy,
-                "namespaces",
-                &Vec::from_iter(bound_in.iter().cloned()).join(","),
-            );
-        }
+        limits::follow_entry(copy, entry);
         // Applications match `server` by its text, so any spelling of the endpoint stays.
         let endpoint = &connection.server.endpoint;
         let means_endpoint = |text: &&str| text.parse().as_ref() == Ok(endpoint);

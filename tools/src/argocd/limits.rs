@@ -15,9 +15,10 @@ use super::{
     origin::{Origin, is_imported},
     secret,
 };
-use crate::{Cluster, copies::marks};
+use crate::{Cluster, copies::marks, integrations::Publish};
 
-const KEYS: [&str; 4] = ["project", "namespaces", "clusterResources", "shard"];
+const NAMESPACES: &str = "namespaces";
+const KEYS: [&str; 4] = ["project", NAMESPACES, "clusterResources", "shard"];
 
 /// By their keys in the copy's data.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -26,7 +27,12 @@ pub struct Limits(BTreeMap<String, String>);
 impl Limits {
     pub fn of(copy: &Secret) -> Self {
         let copy = SecretView::from(copy);
-        Self::from_values(|key| Some(String::from_utf8_lossy(copy.value(key)?).into_owned()))
+        let mut all =
+            Self::from_values(|key| Some(String::from_utf8_lossy(copy.value(key)?).into_owned()));
+        let derived = copy.annotation(marks::DERIVED_NAMESPACES);
+        all.0
+            .retain(|key, value| key != NAMESPACES || Some(value.as_str()) != derived);
+        all
     }
 
     pub(crate) fn from_values(value: impl Fn(&str) -> Option<String>) -> Self {
@@ -45,6 +51,27 @@ impl Limits {
                 secret::put(copy, key, value);
             }
         }
+    }
+}
+
+/// Argo CD lists the whole cluster unless it is told where it may. So a copy gets the namespaces
+/// that its role is bound in, unless someone has set others.
+pub(super) fn follow_entry(copy: &mut Secret, entry: &Publish) {
+    let is_set_by_hand = Limits::of(copy).0.contains_key(NAMESPACES);
+    let was_derived = copy
+        .annotations_mut()
+        .remove(marks::DERIVED_NAMESPACES)
+        .is_some();
+    match &entry.member_namespaces {
+        _ if is_set_by_hand => {}
+        Some(bound_in) => {
+            let list = Vec::from_iter(bound_in.iter().cloned()).join(",");
+            secret::put(copy, NAMESPACES, &list);
+            copy.annotations_mut()
+                .insert(marks::DERIVED_NAMESPACES.into(), list);
+        }
+        None if was_derived => drop(copy.data.get_or_insert_default().remove(NAMESPACES)),
+        None => {}
     }
 }
 

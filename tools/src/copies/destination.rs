@@ -98,7 +98,12 @@ pub enum Step<'a> {
 pub fn data_alone(copy: &Secret, wanted: &Secret) -> Option<Box<Secret>> {
     let mut alone = Box::new(copy.clone());
     alone.data.clone_from(&wanted.data);
-    for key in [marks::ADOPTED_AT, team::RENEW_AT, team::ISSUED_FOR] {
+    for key in [
+        marks::ADOPTED_AT,
+        marks::DERIVED_NAMESPACES,
+        team::RENEW_AT,
+        team::ISSUED_FOR,
+    ] {
         match wanted.annotations().get(key) {
             Some(value) => alone.annotations_mut().insert(key.into(), value.clone()),
             None => alone.annotations_mut().remove(key),
@@ -375,7 +380,11 @@ impl Destination {
         let held = copy.and_then(|copy| TeamToken::of(copy, self.format));
         let requested = self.requested.get(cluster.name()).cloned();
         let is_due = |token: &TeamToken| token.renew_at <= Timestamp::now();
-        let tokens = requested.filter(|it| !is_due(it)).into_iter().chain(held);
+        // Only a copy that holds no fitting token takes one that is due already, as the placeholder is.
+        let fresh = requested.clone().filter(|it| !is_due(it));
+        let tokens = [fresh, held, requested.filter(|_| copy.is_some())]
+            .into_iter()
+            .flatten();
         let token = tokens.into_iter().find(|it| it.fits(cluster, &self.entry));
         Ok(
             match (self.write(registry, cluster, copy, token.as_ref())?, token) {

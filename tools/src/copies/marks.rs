@@ -104,10 +104,13 @@ pub fn is_importing(copy: &Secret) -> bool {
     copy.annotations().contains_key(IMPORTING)
 }
 
+/// On a copy for Argo CD: the `namespaces` that came from the entry, and so follow it.
+pub const DERIVED_NAMESPACES: &str = "kubectl-fleet.dev/derived-namespaces";
+
 /// Makes an imported Secret Argo CD's own again.
 pub fn disown(copy: &mut Secret) {
     copy.labels_mut().remove(label::COPY_OF);
-    for key in [REGISTRY, CARRIED, ADOPTED_AT, IMPORTING] {
+    for key in [REGISTRY, CARRIED, ADOPTED_AT, IMPORTING, DERIVED_NAMESPACES] {
         copy.annotations_mut().remove(key);
     }
 }

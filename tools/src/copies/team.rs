@@ -38,6 +38,13 @@ impl TeamToken {
         }
     }
 
+    /// One that opens nothing, and is due at once. It takes the place of a credential that the entry no
+    /// longer gives, while no real token can be had.
+    pub fn placeholder(cluster: &Cluster, entry: &Publish) -> Option<Self> {
+        let token = Token::new("no-account-could-be-made").ok()?;
+        Some(Self::new(token, Timestamp::UNIX_EPOCH, cluster, entry))
+    }
+
     /// The one that `copy` holds, if any.
     pub fn of(copy: &Secret, format: &dyn Format) -> Option<Self> {
         let view = SecretView::from(copy);
@@ -74,12 +81,17 @@ pub fn mark(copy: &mut Secret, token: Option<&TeamToken>) {
 
 fn purpose(token: &Token, cluster: &Cluster, entry: &Publish) -> String {
     let endpoint = cluster.secret().and_then(|it| it.endpoint().ok());
+    let contents = cluster.secret().and_then(|it| it.contents().ok());
     let parts = serde_json::json!([
         token.expose(),
         cluster.first_uid(),
         cluster.id(),
         endpoint.map(|it| it.to_string()),
         cluster.annotation(LEAKED_AT),
+        // Whether a role is too wide depends on where the hub's own account is.
+        contents
+            .and_then(|it| it.credential()?.account())
+            .map(|it| it.namespace),
         entry.cluster_role,
         entry.member_namespaces,
     ]);

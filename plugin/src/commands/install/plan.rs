@@ -128,7 +128,11 @@ impl Plan {
         let changes = deadline.run(written).await?;
         if self.file.text != self.stored_file {
             if !dry_run.is_on() {
-                roles::wait_until_granted(&hub.client, &self.file.integrations, deadline).await?;
+                // Another install may have removed the new roles, which its own file does not need.
+                tokio::select! {
+                    granted = roles::wait_until_granted(&hub.client, &self.file.integrations, deadline) => granted?,
+                    lost = self.file.overtaken(&hub.client, &self.stored_file) => return Err(lost),
+                }
             }
             let stored = self.file.store(&hub.client, &self.stored_file, dry_run);
             deadline.run(stored).await?;

@@ -7,7 +7,7 @@ use fleet_core::{
     keys::{POLICY_KEY, label::MANAGED_BY},
 };
 use fleet_registry::{DryRun, Hooks, backup::Backup};
-use fleet_tools::integrations::Integrations;
+use fleet_tools::integrations::{Integrations, List};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use serde_json::json;
@@ -19,7 +19,10 @@ use crate::{
     install::{
         apply::{self, Change},
         installed,
-        integrations::file::{self, File},
+        integrations::{
+            Entry,
+            file::{self, File},
+        },
         manifests,
     },
     object::Object,
@@ -62,7 +65,10 @@ impl<'a> Plan<'a> {
             Err(_) => plan
                 .differences
                 .push("the saved policy is broken".to_owned()),
-            Ok(saved) if plan.stored.is_some() && is_alike(&saved, &hub.settings.policy) => {}
+            Ok(saved)
+                if plan.stored.is_some()
+                    && hub.settings.broken_policy.is_none()
+                    && is_alike(&saved, &hub.settings.policy) => {}
             Ok(saved) if plan.may_replace_policy(hub).await? => plan.policy = Some(saved),
             Ok(_) => plan
                 .differences
@@ -88,6 +94,27 @@ impl<'a> Plan<'a> {
         let differing = merge(&mut hub.settings.integrations.clone(), &plan.integrations);
         plan.differences.extend(differing);
         Ok(plan)
+    }
+
+    /// Says what the hub gets besides the clusters. An entry may have been removed on purpose since.
+    pub fn announce(&self, hub: &Hub<'_>) {
+        if self.policy.is_some() {
+            ui::note("it gives the policy");
+        }
+        let own = &hub.settings.integrations;
+        let is_new = |entry: &Entry<'_>| {
+            self.backup.controllers.is_some() && Entry::all(own).all(|it| it != *entry)
+        };
+        for entry in Entry::all(&self.integrations).filter(is_new) {
+            match self
+                .integrations
+                .publishing(entry.tool, entry.namespace)
+                .filter(|_| entry.list == List::Publish)
+            {
+                Some(published) => ui::note(format_args!("it adds {entry}: {}", published.grant())),
+                None => ui::note(format_args!("it adds {entry}")),
+            }
+        }
     }
 
     /// Only what an install has just left on an empty hub is nobody's choice.

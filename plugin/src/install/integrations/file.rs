@@ -1,6 +1,8 @@
 //! `integrations.yaml` as the hub holds it. It is kept as text, and so with its comments.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use fleet_core::keys::{INTEGRATIONS_KEY, POLICY, SYSTEM_NAMESPACE};
 use fleet_core::yaml;
 use fleet_registry::DryRun;
@@ -8,9 +10,10 @@ use fleet_tools::integrations::{BrokenIntegrations, Integrations, Publish};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client, api::Patch};
 use serde_json::json;
+use tokio::time::sleep;
 
 const CHANGED: &str =
-    "someone else has changed integrations.yaml meanwhile; look at that, and install again";
+    "someone else has changed integrations.yaml meanwhile; look at that, and run this again";
 
 /// Empty where the hub has none.
 #[derive(Default)]
@@ -78,6 +81,18 @@ impl File {
         let (api, params) = (config_maps(client), dry_run.patch());
         let written = dry_run.send(api.patch(POLICY, &params, &patch)).await;
         (written.map(drop)).with_context(|| format!("cannot write {INTEGRATIONS_KEY}"))
+    }
+
+    /// Ends, with the error of [`Self::store`], only once someone else has changed the hub's file.
+    pub async fn overtaken(&self, client: &Client, replaced: &str) -> Error {
+        loop {
+            sleep(Duration::from_secs(1)).await;
+            if let Ok(Some(stored)) = read(client).await
+                && ![replaced, &self.text].contains(&&*stored)
+            {
+                return anyhow!(CHANGED);
+            }
+        }
     }
 
     /// Fails if the hub holds another, whose hooks and permissions must then not be removed.
