@@ -15,7 +15,7 @@ use fleet_tools::{Cluster, Tool};
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ObjectReference, Secret};
-use kube::{Api, Resource, ResourceExt};
+use kube::{Api, ResourceExt};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::Instrument;
