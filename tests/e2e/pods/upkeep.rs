@@ -16,8 +16,8 @@ const PROFILE: Kind = Kind("multicluster.x-k8s.io/v1alpha1", "ClusterProfile");
 const INTEGRATIONS: &str = "
 autoJoin: [{kind: capi, namespace: clusters}]
 publish:
-  - {kind: flux, namespace: view, selector: env, clusterRole: cluster-admin}
-  - {kind: clusterprofile, namespace: view, selector: env}
+  - {kind: flux, namespace: flux-system, selector: env}
+  - {kind: clusterprofile, namespace: flux-system, selector: env}
 ";
 
 #[tokio::test]
@@ -40,7 +40,7 @@ async fn on_the_node_a_cluster_is_joined_published_rotated_reported_and_detached
         "clusterprofiles.multicluster.x-k8s.io",
     ])
     .await?;
-    for namespace in ["clusters", "view", SYSTEM_NAMESPACE] {
+    for namespace in ["clusters", "flux-system", SYSTEM_NAMESPACE] {
         hub.ensure_namespace(namespace).await?;
     }
     let timers =
@@ -61,7 +61,7 @@ async fn on_the_node_a_cluster_is_joined_published_rotated_reported_and_detached
     let is_shown = async |health: &str| {
         let listed = hub.fleet("list -l env -o json").ok().await?.json()?;
         ensure!(listed["items"][0]["health"] == health, "{listed}");
-        let profile = hub.get(PROFILE, "view/east").await?;
+        let profile = hub.get(PROFILE, "flux-system/east").await?;
         ensure!(
             profile["status"]["conditions"][0]["reason"] == health,
             "{profile}"
@@ -70,7 +70,10 @@ async fn on_the_node_a_cluster_is_joined_published_rotated_reported_and_detached
     };
     eventually("a healthy member", || is_shown("Healthy")).await?;
 
-    let (secret, copy) = (format!("{REGISTRY}/east"), "view/fleet-kubeconfig-east");
+    let (secret, copy) = (
+        format!("{REGISTRY}/east"),
+        "flux-system/fleet-kubeconfig-east",
+    );
     let first = hub.get(kinds::SECRET, &secret).await?["data"]["token"].take();
     let old = json!({"metadata": {"annotations": {"kubectl-fleet.dev/token-created": "2001-01-01T00:00:00Z"}}});
     hub.patch(kinds::SECRET, &secret, &old).await?;
@@ -89,5 +92,5 @@ async fn on_the_node_a_cluster_is_joined_published_rotated_reported_and_detached
     hub.delete(CLUSTER, "clusters/east").await?;
     hub.gone(kinds::SECRET, &secret).await?;
     hub.gone(kinds::SECRET, copy).await?;
-    hub.gone(PROFILE, "view/east").await
+    hub.gone(PROFILE, "flux-system/east").await
 }

@@ -231,6 +231,10 @@ async fn bad_values_are_refused_by_name() -> Result<()> {
         ),
         (json!({"policy": {"mode": "audit"}}), "mode"),
         (
+            json!({"integrations": {"publish": [{"kind": "flux", "namespace": "a"}]}}),
+            "give the entry a clusterRole",
+        ),
+        (
             json!({"integrations": {"guard": [{"kind": "flux", "namespace": "a"}]}}),
             "kind",
         ),
