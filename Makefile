@@ -30,8 +30,8 @@ BUILD_PLUGIN = $(if $(BIN_DIR),@:,$(PLUGIN_RELEASE))
 # The slowest come first, so that the quick ones fill the end of a run.
 SLOW_SUITES = controllers plugin webhook overlap access
 SUITES ?= $(SLOW_SUITES) $(filter-out $(SLOW_SUITES),$(notdir $(wildcard tests/e2e/*)))
-# Suites spend much of their time waiting for servers, so more of them run than there are cores.
-JOBS ?= 3
+# Each suite runs a test on every core, so two at once keep the cores busy while either waits.
+JOBS ?= 2
 TEST = $(CARGO) test --locked --workspace --no-fail-fast
 
 .PHONY: help demo sandbox test unit lint bench dist archive chart install image clean

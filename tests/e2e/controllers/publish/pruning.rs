@@ -111,7 +111,8 @@ async fn a_copy_without_an_entry_is_recorded_and_outlasts_the_wait_for_its_hook(
     patch.arg(unhooked.to_string()).ok().await?;
     let delete = format!("--namespace {FLUX} delete secret fleet-kubeconfig-used --dry-run=server");
     eventually("the hook to go", || hub.kubectl(&delete).ok()).await?;
-    controllers.restart().await?;
+    // The prune removed the controllers' account, so their earlier token is dead.
+    let _controllers = hub.controllers().start().await?;
     let events = format!("--namespace {FLUX} get events");
     eventually("the controller to wait", || async {
         hub.kubectl(&events)
