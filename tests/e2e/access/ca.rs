@@ -93,6 +93,11 @@ async fn a_rotation_is_followed_and_a_server_with_an_unknown_ca_teaches_nothing(
     // The same address and the same id, with a CA that the member never announced.
     let stranger = Authority::new("stranger")?;
     member.serve_from(&stranger)?;
+    let by_the_stranger = member.with_ca(&stranger.pem())?;
+    eventually("its certificate", || {
+        by_the_stranger.list(kinds::NAMESPACE, "")
+    })
+    .await?;
     member.publish_ca(&stranger.pem())?;
     let announced = json!({"ca.crt": stranger.pem()});
     eventually("the stranger to announce itself", || async {

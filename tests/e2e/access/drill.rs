@@ -125,7 +125,10 @@ async fn everything_is_as_it_was_and_no_copy_is_ever_wider() -> Result<()> {
     );
 
     let secrets = Api::<Secret>::namespaced(new.client()?, "argocd");
-    let mut versions = secrets.watch(&WatchParams::default(), "0").await?.boxed();
+    let mut versions = secrets
+        .watch(&WatchParams::default().disable_bookmarks(), "0")
+        .await?
+        .boxed();
     new.fleet(format!("{restore} --no-wait")).ok().await?;
     let _servers = (new.webhook().start().await?, start_controllers(&new).await?);
     eventually("the hub to be as it was", || async {
