@@ -5,6 +5,7 @@ use std::ops::Deref;
 use anyhow::{Context, Result, ensure};
 use fleet_tests::fixtures::{REGISTRY, cluster_secret};
 use fleet_tests::objects::{items, text};
+use fleet_tests::pki::Authority;
 use fleet_tests::pod::SYSTEM_NAMESPACE;
 use fleet_tests::{Cmd, Kind, Kubeconfig, Shared, eventually, kinds, programs, unbase64};
 use serde_json::{Value, json};
@@ -70,6 +71,8 @@ impl Cluster {
     /// The Secret of a member that does not exist.
     pub fn member(&self, name: &str) -> Result<Value> {
         let member = self.with_server(&format!("https://{name}.invalid"))?;
+        // The cluster's own CA may end so soon that `doctor` would report it.
+        let member = member.with_ca(&Authority::new(name)?.pem())?;
         cluster_secret(name, &member.with_token("unused")?)
     }
 
