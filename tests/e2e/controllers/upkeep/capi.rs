@@ -360,3 +360,28 @@ async fn a_kubeconfig_token_of_15_minutes_is_used_and_never_stored_even_for_a_na
     hub.rotated(&name, &minted).await.context(pod.logs())?;
     unbind.ok().await.map(drop)
 }
+
+#[tokio::test]
+async fn a_member_whose_ca_changed_unannounced_gets_that_of_its_clusters_kubeconfig() -> Result<()>
+{
+    let hub = stage().await?;
+    let (name, admin) = (unique("east"), hub.member.admin());
+    let (path, secret) = (format!("clusters/{name}"), stored(&name));
+    let pod = hub.replica().start().await?;
+    provision(&hub, &path, json!({}), admin).await?;
+    told(&hub, &path, "Joined", &name).await?;
+
+    let former = fleet_tests::pki::Authority::new("former")?.pem();
+    let as_ours = hub.locate(kinds::SECRET, &secret).await? + "?fieldManager=kubectl-fleet";
+    let patch = json!({"data": {"ca.crt": fleet_tests::base64(former)}});
+    hub.request(Method::PATCH, &as_ours, &patch)
+        .await?
+        .success()?;
+    let has_learned = || async {
+        let stored = hub.get(kinds::SECRET, &secret).await?;
+        anyhow::ensure!(stored["data"]["ca.crt"] == fleet_tests::base64(admin.ca_pem()));
+        Ok(())
+    };
+    pod.until("the Cluster's CA to be stored", has_learned)
+        .await
+}
