@@ -1,8 +1,5 @@
-//! The rules that need only a cluster's Secret and the policy, as functions without I/O. Those that weigh
-//! other tools' objects are in `fleet_tools::rules`.
-//!
-//! The plugin calls them before it writes and the webhook on admission, so both give the same
-//! message.
+//! The rules that need only a cluster's Secret and the policy.
+//! Rules that also need the objects of external tools are in `fleet_tools::rules`.
 
 mod disruption;
 mod force;

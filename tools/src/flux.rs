@@ -67,7 +67,7 @@ impl Format for FluxCopy {
         "fleet-kubeconfig-"
     }
 
-    fn is_readable(&self, copy: &Secret) -> bool {
+    fn has_expected_keys(&self, copy: &Secret) -> bool {
         SecretView::from(copy).value(KUBECONFIG_KEY).is_some()
     }
 
@@ -82,7 +82,8 @@ impl Format for FluxCopy {
         (!is_verified).then_some(Obstacle::UnverifiedTls)
     }
 
-    /// With this label, each change of the Secret makes Flux reconcile the objects that name it.
+    /// Adds Flux's watch label, so that Flux reconciles the objects that name this Secret whenever
+    /// the Secret changes.
     fn init_new_copy(&self, copy: &mut Secret, _: &Rendering<'_>) {
         (copy.labels_mut()).insert("reconcile.fluxcd.io/watch".into(), "Enabled".into());
     }

@@ -23,7 +23,7 @@ impl Format for ArgoCopy {
         secret::is_cluster(copy) || SecretView::from(copy).value(SERVER).is_some()
     }
 
-    fn is_readable(&self, copy: &Secret) -> bool {
+    fn has_expected_keys(&self, copy: &Secret) -> bool {
         SecretView::from(copy).value(SERVER).is_some() && secret::has_readable_config(copy)
     }
 

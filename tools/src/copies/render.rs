@@ -24,7 +24,7 @@ pub trait Format: Sync {
     }
 
     /// Whether the tool would still find an address and a credential in `copy`.
-    fn is_readable(&self, copy: &Secret) -> bool;
+    fn has_expected_keys(&self, copy: &Secret) -> bool;
 
     fn connection(&self, copy: &Secret) -> Option<Connection>;
 

@@ -198,7 +198,8 @@ impl SecretWrite<'_> {
         } else {
             named_for(&old.name_any())?.0.format()?
         };
-        (format.is_readable(old) && !format.is_readable(new)).then_some(Disruption::Unreadable)
+        (format.has_expected_keys(old) && !format.has_expected_keys(new))
+            .then_some(Disruption::Unreadable)
     }
 
     /// Whether the controller repeats an edit of the cluster. That edit has passed the in-use rule in
