@@ -1,5 +1,8 @@
 //! The rules that need only a cluster's Secret and the policy.
 //! Rules that also need the objects of external tools are in `fleet_tools::rules`.
+//!
+//! They are functions without I/O. The plugin calls them before it writes and the webhook on
+//! admission, so both give the same message.
 
 mod disruption;
 mod force;

@@ -60,6 +60,7 @@ fn find_clusters(object: Object<'_>, found: &mut References) -> Result<(), Strin
     Ok(())
 }
 
+/// A Secret named `fleet-kubeconfig-CLUSTER` that holds a kubeconfig under [`KUBECONFIG_KEY`].
 pub struct FluxCopy;
 
 impl Format for FluxCopy {
