@@ -24,18 +24,18 @@ pub async fn published(member: &Client) -> Option<CaBundle> {
     CaBundle::new(roots.data?.get(data::CA)?.as_bytes()).ok()
 }
 
-/// Stores `bundle` if it is news, once the member has passed with it at the stored address. Says
-/// whether it did. `probed` is the cluster as it was when `bundle` was learned.
-pub async fn follow(registry: &Registry, probed: &Cluster, bundle: CaBundle) -> Result<bool> {
+/// Stores `bundle` if it is news, once the member has passed with it at the stored address.
+/// `probed` is the cluster as it was when `bundle` was learned.
+pub async fn follow(registry: &Registry, probed: &Cluster, bundle: CaBundle) -> Result<()> {
     let Some(Ok(Contents::Direct(before))) = probed.secret().map(|it| it.contents()) else {
-        return Ok(false);
+        return Ok(());
     };
     if !before
         .server
         .ca()
         .is_some_and(|stored| bundle.succeeds(stored))
     {
-        return Ok(false);
+        return Ok(());
     }
     let mut after = before.clone();
     after.server.trust = Trust::Ca(bundle);
@@ -43,12 +43,12 @@ pub async fn follow(registry: &Registry, probed: &Cluster, bundle: CaBundle) -> 
     let Ok(proof) =
         probe::prove(&Session::new(&after, &registry.options.member_client)?.client).await
     else {
-        return Ok(false);
+        return Ok(());
     };
     require_same_member(probed.id(), proof.id.as_deref(), &after.credential)?;
 
     let Cluster::Secret(mut stored) = registry.reread(probed).await? else {
-        return Ok(false);
+        return Ok(());
     };
     let view = SecretView::from(&*stored);
     if !matches!(view.contents(), Ok(Contents::Direct(now)) if now == before)
@@ -56,9 +56,9 @@ pub async fn follow(registry: &Registry, probed: &Cluster, bundle: CaBundle) -> 
         || other_writer(&stored, &[data::CA, data::LEGACY_CA]).is_some()
         || view.annotation(RENAMING_TO).is_some()
     {
-        return Ok(false);
+        return Ok(());
     }
     pending_rename::stop_or_refuse(registry, &stored, DryRun::Client).await?;
     secret::store(&mut stored, &after);
-    registry.replace(&stored, DryRun::None).await.map(|_| true)
+    registry.replace(&stored, DryRun::None).await.map(drop)
 }

@@ -29,3 +29,4 @@ pub use self::{
     restore::TOKEN_CACHE,
     revoke::{Forgotten, Revoked},
 };
+pub(crate) use record::ACCOUNT_NAME;

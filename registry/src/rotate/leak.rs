@@ -39,8 +39,8 @@ use crate::{
     session::Session,
     team::{self, Owner},
     token::{
-        Account, AccountNames, Ended, Grant, INTERIM, Order, Replacement, TOKEN_CACHE, accounts_on,
-        end_account, object, until_uncontested, wait_for_token,
+        ACCOUNT_NAME, Account, AccountNames, Ended, Grant, INTERIM, Order, Replacement,
+        TOKEN_CACHE, accounts_on, end_account, object, until_uncontested, wait_for_token,
     },
 };
 
@@ -371,7 +371,6 @@ impl Leak<'_> {
         namespace: &str,
         secret: &str,
     ) -> Result<()> {
-        const ACCOUNT: &str = "kubernetes.io/service-account.name";
         let (registry, deadline) = (self.registry, self.registry.deadline());
         let (stored, Connection { server, .. }) = writable(cluster)?;
         let tokens = Api::<Secret>::namespaced(session.client.clone(), namespace);
@@ -379,9 +378,9 @@ impl Leak<'_> {
             pending_rename::stop_or_refuse(registry, stored, DryRun::None).await?;
             let earlier = tokens.get(secret).await?;
             let account = SecretView::from(&earlier)
-                .annotation(ACCOUNT)
+                .annotation(ACCOUNT_NAME)
                 .unwrap_or_default();
-            let metadata = json!({"generateName": format!("{account}-token-"), "annotations": {ACCOUNT: account}});
+            let metadata = json!({"generateName": format!("{account}-token-"), "annotations": {ACCOUNT_NAME: account}});
             let request = object(json!({"metadata": metadata, "type": TOKEN_TYPE}))?;
             let made = tokens.create(&DryRun::None.post(), &request).await?;
             Ok::<_, Error>(made.metadata.name.unwrap_or_default())
