@@ -1,4 +1,4 @@
-# `make help` lists the targets; docs/development.md explains the variables.
+# `make help` lists the targets; docs/contributing/development.md explains the variables.
 
 CARGO ?= cargo
 CARGO_TARGET_DIR ?= target

@@ -6,7 +6,7 @@
 //!
 //! Operations take no locks. They may overlap and be killed at any point, because of one rule:
 //! *a write that depends on an object is conditional on the version that was read, and whoever
-//! needs such a write to fail changes that version first.* docs/architecture.md has the whole
+//! needs such a write to fail changes that version first.* docs/contributing/architecture.md has the whole
 //! protocol.
 
 pub mod api;

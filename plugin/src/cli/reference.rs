@@ -1,10 +1,10 @@
-//! docs/commands.md is generated from the flags and their help.
+//! docs/reference/commands.md is generated from the flags and their help.
 
 use clap::{Arg, Command, CommandFactory};
 
 use super::Cli;
 
-const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/commands.md");
+const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/commands.md");
 
 const INTRODUCTION: &str = "# Commands
 
@@ -91,6 +91,6 @@ fn the_command_reference_is_current() {
     }
     assert!(
         std::fs::read_to_string(PATH).unwrap() == reference,
-        "docs/commands.md is stale; run this test with UPDATE_DOCS=1"
+        "docs/reference/commands.md is stale; run this test with UPDATE_DOCS=1"
     );
 }

@@ -13,7 +13,8 @@ use crate::rig::{Stage, metric, postgres, reaches, swept};
 /// Starts PgBouncer, and behind it a controller that sweeps all the time.
 async fn behind_pgbouncer(stage: &Stage, mode: &str) -> Result<(Process, Pod)> {
     let program = programs::setting("FLEET_TEST_PGBOUNCER");
-    let program = program.context("set FLEET_TEST_PGBOUNCER; see docs/development.md")?;
+    let program =
+        program.context("set FLEET_TEST_PGBOUNCER; see docs/contributing/development.md")?;
     let (server, address) = (postgres().await?.address(), net::reserve()?);
     let (name, password) = (&stage.database.name, &stage.database.password);
     let users = scratch::file("users.txt", format!("\"{name}\" \"{password}\"\n"))?;

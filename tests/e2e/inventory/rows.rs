@@ -229,7 +229,7 @@ async fn rows_follow_the_crds_as_they_come_go_and_return() -> Result<()> {
 #[tokio::test]
 async fn the_queries_in_the_manual_run() -> Result<()> {
     let Steady { search, .. } = steady().await?;
-    let manual = std::fs::read_to_string(checkout().join("docs/inventory.md"))?;
+    let manual = std::fs::read_to_string(checkout().join("docs/reference/inventory.md"))?;
     let blocks: Vec<_> = manual.split("```sql").skip(1).collect();
     assert!(!blocks.is_empty());
     for block in blocks {

@@ -33,5 +33,6 @@ fn make(words: &str, dist: &Path) -> Result<Cmd> {
 }
 
 fn required(variable: &str) -> Result<String> {
-    programs::setting(variable).with_context(|| format!("set {variable}; see docs/development.md"))
+    programs::setting(variable)
+        .with_context(|| format!("set {variable}; see docs/contributing/development.md"))
 }

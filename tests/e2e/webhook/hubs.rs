@@ -214,9 +214,10 @@ pub fn refused<T>(result: Result<T>, words: &str) -> Result<Reply> {
     }
 }
 
-/// The fenced block of docs/webhook.md that contains `words`, so that the tests run what the manual says.
+/// The fenced block of the manual that contains `words`, so that the tests run what the manual says.
 pub fn documented(words: &str) -> Result<String> {
-    let page = std::fs::read_to_string(checkout().join("docs/webhook.md"))?;
+    let read = |page| std::fs::read_to_string(checkout().join(page));
+    let page = read("docs/reference/policy.md")? + &read("docs/troubleshooting.md")?;
     let block = page
         .split("```")
         .skip(1)

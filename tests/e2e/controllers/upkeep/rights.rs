@@ -1,4 +1,4 @@
-//! The rights that docs/security.md gives for each command.
+//! The rights that docs/reference/security.md gives for each command.
 
 use anyhow::{Result, ensure};
 use fleet_tests::fixtures::REGISTRY;
