@@ -13,6 +13,7 @@ use serde_json_path::JsonPath;
 use crate::{
     keys,
     name::{is_dns_label, is_dns_subdomain},
+    yaml,
 };
 
 const MAX_BYTES: usize = 64 << 10;
@@ -71,17 +72,42 @@ impl BrokenPolicy {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{0} is under binaryData, where kubectl puts a file that is not UTF-8; save it as UTF-8, and store it under data"
+)]
+pub struct BinaryFile(&'static str);
+
+/// The text of one of the ConfigMap's files, if it has that file.
+pub fn file_in<'a>(
+    config_map: &'a ConfigMap,
+    key: &'static str,
+) -> Result<Option<&'a str>, BinaryFile> {
+    if config_map
+        .binary_data
+        .iter()
+        .any(|all| all.contains_key(key))
+    {
+        return Err(BinaryFile(key));
+    }
+    Ok(config_map
+        .data
+        .as_ref()
+        .and_then(|all| all.get(key))
+        .map(String::as_str))
+}
+
 impl Policy {
     pub fn from_config_map(config_map: &ConfigMap) -> Result<Self, BrokenPolicy> {
-        match config_map.data.as_ref().filter(|data| !data.is_empty()) {
-            None => Ok(Self::default()),
-            Some(data) => match data.get(keys::POLICY_KEY) {
-                Some(text) => Self::parse(text),
-                None => Err(BrokenPolicy::new(format!(
-                    "it has no key {}",
-                    keys::POLICY_KEY
-                ))),
-            },
+        let is_empty = config_map.data.iter().flatten().next().is_none()
+            && config_map.binary_data.iter().flatten().next().is_none();
+        match file_in(config_map, keys::POLICY_KEY).map_err(BrokenPolicy::new)? {
+            Some(text) => Self::parse(text),
+            None if is_empty => Ok(Self::default()),
+            None => Err(BrokenPolicy::new(format!(
+                "it has no key {}",
+                keys::POLICY_KEY
+            ))),
         }
     }
 
@@ -89,12 +115,7 @@ impl Policy {
         if text.len() > MAX_BYTES {
             return Err(BrokenPolicy::new("it is larger than the limit of 64 KiB"));
         }
-        let options = serde_saphyr::options! { with_snippet: false };
-        let policy: Option<Self> =
-            serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-                BrokenPolicy::new(error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
-            })?;
-        let policy = policy.unwrap_or_default();
+        let policy: Self = yaml::settings(text).map_err(BrokenPolicy::new)?;
         policy.check().map_err(BrokenPolicy::new)?;
         Ok(policy)
     }
@@ -196,5 +217,38 @@ mod tests {
                 "{error}"
             );
         }
+    }
+
+    #[test]
+    fn a_file_that_kubectl_stored_as_binary_is_broken_and_never_empty() {
+        let binary = |key: &str| serde_json::json!({"binaryData": {key: "//5tAA=="}});
+        for (key, named) in [(keys::POLICY_KEY, "UTF-8"), ("other.yaml", "has no key")] {
+            let config_map = serde_json::from_value(binary(key)).unwrap();
+            let error = Policy::from_config_map(&config_map).unwrap_err();
+            assert!(error.to_string().contains(named), "{error}");
+        }
+    }
+
+    #[test]
+    fn what_pasting_has_added_is_named_with_its_line() {
+        for (text, named) in [
+            (
+                "# a\u{a0}comment\nmode:\u{a0}warn",
+                "no-break space at line 2",
+            ),
+            (
+                "usageRules:\n-\u{a0}resource: xs",
+                "no-break space at line 2",
+            ),
+            ("```yaml\nmode: warn\n```", "fence at line 1"),
+            ("m\0o\0d\0e\0:\0 \0w\0a\0r\0n\0", "UTF-16"),
+        ] {
+            let error = Policy::parse(text).unwrap_err().to_string();
+            assert!(error.contains(named), "{error}");
+        }
+        assert_eq!(
+            Policy::parse("\u{feff}mode: warn").unwrap().mode,
+            Mode::Warn
+        );
     }
 }

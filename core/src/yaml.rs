@@ -93,33 +93,58 @@ fn yaml<T: DeserializeOwned>(text: &str, max_nodes: usize) -> Result<Vec<T>, Bad
     serde_saphyr::from_multiple_with_options(text, options).map_err(|error| diagnose(text, &error))
 }
 
-fn diagnose(text: &str, error: &serde_saphyr::Error) -> BadYaml {
-    use serde_saphyr::Error::*;
+/// A file of settings, or the defaults if it is empty. It holds no credential, so unlike [`BadYaml`]
+/// the error may quote it.
+pub fn settings<T: DeserializeOwned + Default>(text: &str) -> Result<T, String> {
+    if text.contains('\0') {
+        return Err("it has NUL characters, as UTF-16 does; save it as UTF-8".into());
+    }
+    let options = serde_saphyr::options! { with_snippet: false };
+    let parsed = serde_saphyr::from_str_with_options(text, options);
+    parsed.map(Option::unwrap_or_default).map_err(|error| {
+        pasting_fault(text, &error).map_or_else(
+            || error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+            |fault| fault.to_string(),
+        )
+    })
+}
 
+/// What came with text that was copied from a page or a chat, and makes the parser's own error mislead.
+fn pasting_fault(text: &str, error: &serde_saphyr::Error) -> Option<BadYaml> {
     let first_line = |has_fault: fn(&str) -> bool| {
         (1..)
             .zip(text.lines())
             .find_map(|(number, line)| has_fault(line).then_some(number))
     };
-    let at = error.location().map(|at| (at.line(), at.column()));
     if let Some(line) = first_line(|line| line.starts_with("```") || line.starts_with("~~~")) {
-        return BadYaml::Fence { line };
+        return Some(BadYaml::Fence { line });
     }
-    if let Some(line) = first_line(|line| line.starts_with('\u{a0}') || line.contains(":\u{a0}")) {
-        return BadYaml::NoBreakSpace { line };
+    let has_no_break_space = |line: &str| {
+        line.split('#')
+            .next()
+            .is_some_and(|it| it.contains('\u{a0}'))
+    };
+    if let Some(line) = first_line(has_no_break_space) {
+        return Some(BadYaml::NoBreakSpace { line });
     }
     if let Some(line) = first_line(|line| line.trim_start().starts_with("// ")) {
-        return BadYaml::SlashComment { line };
+        return Some(BadYaml::SlashComment { line });
     }
     let is_tabbed =
         |line: &str| line.trim_start_matches(' ').starts_with('\t') && !line.trim().is_empty();
     // The parser may notice a tab one line early. JSON may have tabs anywhere.
-    if let (Some(line), Some((noticed, _))) = (first_line(is_tabbed), at)
-        && line.abs_diff(noticed) <= 1
-        && !text.trim_start().starts_with('{')
-    {
-        return BadYaml::Tab { line };
+    let (line, noticed) = (first_line(is_tabbed)?, error.location()?.line());
+    (line.abs_diff(noticed) <= 1 && !text.trim_start().starts_with('{'))
+        .then_some(BadYaml::Tab { line })
+}
+
+fn diagnose(text: &str, error: &serde_saphyr::Error) -> BadYaml {
+    use serde_saphyr::Error::*;
+
+    if let Some(fault) = pasting_fault(text, error) {
+        return fault;
     }
+    let at = error.location().map(|at| (at.line(), at.column()));
     match (error, at) {
         (
             Budget { .. } | AliasReplayLimitExceeded { .. } | AliasReplayStackDepthExceeded { .. },

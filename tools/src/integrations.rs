@@ -6,6 +6,7 @@ use fleet_core::{
     keys,
     labels::{self, LabelSelector, Labels},
     name::{is_dns_label, is_dns_subdomain, is_role_name},
+    policy, yaml,
 };
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
@@ -161,9 +162,9 @@ impl AutoJoin {
 
 impl Integrations {
     pub fn from_config_map(config_map: &ConfigMap) -> Result<Self, BrokenIntegrations> {
-        let data = config_map.data.as_ref();
-        data.and_then(|data| data.get(keys::INTEGRATIONS_KEY))
-            .map_or_else(|| Ok(Self::default()), |text| Self::parse(text))
+        let text = policy::file_in(config_map, keys::INTEGRATIONS_KEY);
+        let text = text.map_err(|binary| BrokenIntegrations(binary.to_string()))?;
+        Self::parse(text.unwrap_or_default())
     }
 
     pub fn parse(text: &str) -> Result<Self, BrokenIntegrations> {
@@ -171,12 +172,7 @@ impl Integrations {
             let cause = "it is larger than the limit of 64 KiB";
             return Err(BrokenIntegrations(cause.into()));
         }
-        let options = serde_saphyr::options! { with_snippet: false };
-        let parsed: Option<Self> =
-            serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-                BrokenIntegrations(error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
-            })?;
-        let integrations = parsed.unwrap_or_default();
+        let integrations: Self = yaml::settings(text).map_err(BrokenIntegrations)?;
         integrations.check()?;
         Ok(integrations)
     }
@@ -381,7 +377,7 @@ fn is_tracking(key: &str) -> bool {
         "app.kubernetes.io/part-of",
         keys::label::MANAGED_BY,
     ];
-    const DOMAINS: [&str; 8] = [
+    const DOMAINS: [&str; 13] = [
         "argocd.argoproj.io",
         "fluxcd.io",
         "helm.sh",
@@ -390,6 +386,11 @@ fn is_tracking(key: &str) -> bool {
         "applyset.kubernetes.io",
         "kapp.k14s.io",
         "external-secrets.io",
+        "kyverno.io",
+        "objectset.rio.cattle.io",
+        "configsync.gke.io",
+        "kluctl.io",
+        "tanka.dev",
     ];
     let is_under = |prefix: &str, domain| {
         let rest = prefix.strip_suffix(domain);
