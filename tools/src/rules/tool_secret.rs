@@ -122,6 +122,7 @@ impl SecretWrite<'_> {
             return Ok(Verdict::NeedsUsage);
         };
         let mut uses = usage.uses_of(cluster)?;
+        usage.keep_users_of_copies(cluster, &mut uses)?;
         uses.retain(|it| it.is_in(tool, self.namespace));
         Ok(self.require_unused(how, &uses).into())
     }

@@ -14,6 +14,8 @@ use crate::tool::{Description, Tool};
 pub struct UsageUnknown {
     pub what: String,
     pub reason: String,
+    /// Whether the reader lacks a permission that comes with an integration.
+    pub lacks_role: bool,
 }
 
 impl UsageUnknown {
@@ -21,6 +23,7 @@ impl UsageUnknown {
         Self {
             what: what.to_string(),
             reason: reason.to_string(),
+            lacks_role: false,
         }
     }
 }
@@ -105,6 +108,13 @@ pub trait Lookup {
             found.uses.extend(self.applications_on(copy)?);
         }
         Ok(found.sorted().uses)
+    }
+
+    /// Drops the objects that name the cluster's own Secret, as one in the registry namespace can.
+    fn keep_users_of_copies(&self, cluster: &str, uses: &mut Vec<Use>) -> Result<(), UsageUnknown> {
+        let direct = self.find(&[Key::RegistrySecret(cluster.into())])?.uses;
+        uses.retain(|it| !direct.contains(it));
+        Ok(())
     }
 
     /// The Argo CD Applications that name the cluster in either way.

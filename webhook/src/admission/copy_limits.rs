@@ -7,6 +7,7 @@ use fleet_core::keys::label::CREDENTIAL_TYPE;
 use fleet_core::rules::Rule;
 use fleet_tools::argocd::{Limits, is_made_from};
 use fleet_tools::copies::{CopyRecords, cluster_of};
+use fleet_tools::usage::UsageUnknown;
 use fleet_tools::{Cluster, Tool};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ListParams;
@@ -38,7 +39,9 @@ impl Guard {
         };
         for _ in 0..LOOKS {
             let cluster = within_time(self.cluster_of(copy)).await;
-            let cluster = cluster.map_err(|reason| Denial::effect_unknown(subject, &reason))?;
+            let cluster = cluster.map_err(|reason| {
+                Denial::effect_unknown(subject, &UsageUnknown::new("its cluster", reason))
+            })?;
             if cluster.is_none_or(is_recorded) {
                 return Ok(());
             }

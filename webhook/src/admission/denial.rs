@@ -1,9 +1,11 @@
 //! Why a request is refused.
 
-use std::fmt::Display;
-
-use fleet_core::rules::{Refusal, Rule};
+use fleet_core::rules::{self, Refusal, Rule};
+use fleet_tools::usage::UsageUnknown;
 use http::StatusCode;
+
+const GRANT: &str =
+    "run `kubectl fleet install`, or `helm upgrade`, to give the webhook its Role there again";
 
 pub struct Denial {
     pub rule: &'static str,
@@ -29,10 +31,24 @@ impl Denial {
         }
     }
 
-    pub fn effect_unknown(subject: &str, reason: &dyn Display) -> Self {
+    pub fn effect_unknown(subject: &str, unknown: &UsageUnknown) -> Self {
+        let advice = if unknown.lacks_role {
+            GRANT
+        } else {
+            "try again, and see `kubectl fleet doctor`"
+        };
         let message = format!(
-            "cannot tell what this change of {subject} would do to its users: {reason}; try again, and see `kubectl fleet doctor`"
+            "cannot tell what this change of {subject} would do to its users: {unknown}; {advice}"
         );
+        Self::uncertain(Rule::UsageUnknown, message)
+    }
+
+    pub fn usage_unknown(cluster: &str, unknown: &UsageUnknown) -> Self {
+        if !unknown.lacks_role {
+            return rules::usage_unknown(cluster, unknown).into();
+        }
+        let message =
+            format!("cannot tell whether cluster \"{cluster}\" is in use: {unknown}; {GRANT}");
         Self::uncertain(Rule::UsageUnknown, message)
     }
 

@@ -72,9 +72,9 @@ impl Guard {
         }
         let (evidence, sets) = Box::pin(self.index.current_usage_and_sets())
             .await
-            .map_err(|unknown| rules::usage_unknown(first, &unknown))?;
+            .map_err(|unknown| Denial::usage_unknown(first, &unknown))?;
         for cluster in clusters {
-            let unknown = |unknown| rules::usage_unknown(cluster, &unknown);
+            let unknown = |unknown| Denial::usage_unknown(cluster, &unknown);
             fleet_tools::rules::require_unused(
                 cluster,
                 how,
