@@ -17,7 +17,7 @@ mod followed;
 use std::collections::HashMap;
 
 use fleet_client::probe::{self, Reason};
-use fleet_core::{ClusterName, Endpoint, labels, rules, secret::store};
+use fleet_core::{ClusterName, Connection, Endpoint, labels, rules, secret::store};
 use fleet_tools::{
     Cluster, Tool,
     argocd::{
@@ -181,8 +181,9 @@ impl<'a> Importer<'a> {
         let mut predicted = Secret::default();
         predicted.metadata.name = Some(name.to_string());
         predicted.metadata.labels = Some(labels.clone());
-        let connection = secret::connection(secret).ok_or(Unreadable::Config)?;
-        store(&mut predicted, &connection);
+        let (credential, _) = access.login.storable().map_err(Error::Unstorable)?;
+        let server = access.server.clone();
+        store(&mut predicted, &Connection { server, credential });
         self.adopter.preview(secret, &predicted.into())?;
 
         let candidate = Candidate {

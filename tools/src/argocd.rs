@@ -6,6 +6,7 @@ mod application_set;
 mod cluster;
 mod copy;
 mod edit;
+mod go_json;
 pub(crate) mod limits;
 pub(crate) mod listings;
 pub mod origin;

@@ -1,8 +1,5 @@
 //! Argo CD's cluster Secret.
 
-use std::collections::BTreeMap;
-
-use base64::{Engine, prelude::BASE64_STANDARD};
 use fleet_core::{
     Connection, Credential, Endpoint, Server, Trust,
     connection::{BadCa, BadServerName, parse_server_name},
@@ -12,10 +9,13 @@ use fleet_core::{
     secret::SecretView,
 };
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Map, Value};
 
-use super::ArgoCluster;
+use super::{
+    ArgoCluster,
+    go_json::{self, Fields, Type, Undecodable},
+};
 
 pub const TYPE_LABEL: (&str, &str) = ("argocd.argoproj.io/secret-type", "cluster");
 /// Finds the Secrets with that label.
@@ -29,8 +29,8 @@ pub const CONFIG: &str = "config";
 pub enum Unreadable {
     #[error("its server is unusable: {0}")]
     Server(#[from] BadEndpoint),
-    #[error("its config is not JSON that Argo CD can read; correct it")]
-    Config,
+    #[error("its config {0}; correct it")]
+    Config(#[from] Undecodable),
     #[error("it signs in {0}, which cannot be stored")]
     Login(&'static str),
     #[error(transparent)]
@@ -43,20 +43,50 @@ pub enum Unreadable {
     ServerName(#[from] BadServerName),
 }
 
-/// The key `config`, with the types that Argo CD requires. Not `Debug`: it holds the credential.
+/// The key `config`, with the types that Argo CD requires.
+const CONFIG_FIELDS: Fields = &[
+    ("username", Type::String),
+    ("password", Type::String),
+    ("bearerToken", Type::String),
+    ("tlsClientConfig", Type::Struct(TLS_FIELDS)),
+    ("awsAuthConfig", Type::Pointer(AWS_FIELDS)),
+    ("execProviderConfig", Type::Pointer(EXEC_FIELDS)),
+    ("disableCompression", Type::Bool),
+    ("proxyUrl", Type::String),
+];
+const TLS_FIELDS: Fields = &[
+    ("insecure", Type::Bool),
+    ("serverName", Type::String),
+    ("caData", Type::Bytes),
+    ("certData", Type::Bytes),
+    ("keyData", Type::Bytes),
+];
+const AWS_FIELDS: Fields = &[
+    ("clusterName", Type::String),
+    ("roleARN", Type::String),
+    ("profile", Type::String),
+];
+const EXEC_FIELDS: Fields = &[
+    ("command", Type::String),
+    ("args", Type::StringList),
+    ("env", Type::StringMap),
+    ("apiVersion", Type::String),
+    ("installHint", Type::String),
+];
+
+/// What we take from `config`. Not `Debug`: it holds the credential.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Config {
     #[serde(skip_serializing_if = "Option::is_none")]
     bearer_token: Option<String>,
-    #[serde(alias = "TLSClientConfig")]
     tls_client_config: Option<TlsConfig>,
     #[serde(skip_serializing_if = "Option::is_none")]
     proxy_url: Option<String>,
     #[serde(skip_serializing)]
-    aws_auth_config: Option<BTreeMap<String, Option<String>>>,
+    aws_auth_config: Option<IgnoredAny>,
     #[serde(skip_serializing)]
-    exec_provider_config: Option<ExecConfig>,
+    exec_provider_config: Option<IgnoredAny>,
     #[serde(skip_serializing)]
     username: Option<String>,
     #[serde(skip_serializing)]
@@ -68,14 +98,6 @@ struct Config {
     others: Map<String, Value>,
 }
 
-#[derive(Deserialize)]
-#[expect(dead_code, reason = "only the types are checked")]
-struct ExecConfig {
-    command: Option<String>,
-    args: Option<Vec<String>>,
-    env: Option<BTreeMap<String, String>>,
-}
-
 #[derive(Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct TlsConfig {
@@ -83,33 +105,21 @@ struct TlsConfig {
     #[serde(skip_serializing_if = "Option::is_none")]
     server_name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    ca_data: Option<Pem>,
+    ca_data: Option<ByteString>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    cert_data: Option<Pem>,
+    cert_data: Option<ByteString>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    key_data: Option<Pem>,
-}
-
-/// PEM, which `config` holds in base64.
-#[derive(Deserialize, Serialize)]
-#[serde(try_from = "String")]
-struct Pem(ByteString);
-
-impl TryFrom<String> for Pem {
-    type Error = base64::DecodeError;
-
-    /// Go's decoder skips line breaks.
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let pem = BASE64_STANDARD.decode(text.replace(['\r', '\n'], ""))?;
-        Ok(Self(ByteString(pem)))
-    }
+    key_data: Option<ByteString>,
 }
 
 impl Config {
-    fn of(secret: &Secret) -> Result<Self, Unreadable> {
-        let text = SecretView::from(secret).value(CONFIG).unwrap_or(b"{}");
-        let config: Option<Self> = serde_json::from_slice(text).map_err(|_| Unreadable::Config)?;
-        Ok(config.unwrap_or_default())
+    fn of(secret: &Secret) -> Result<Self, Undecodable> {
+        let text = SecretView::from(secret).data.get(CONFIG);
+        let Some(ByteString(text)) = text.filter(|text| !text.0.is_empty()) else {
+            return Ok(Self::default());
+        };
+        serde_json::from_value(go_json::decode(text, CONFIG_FIELDS)?)
+            .map_err(|_| Undecodable::Syntax)
     }
 }
 
@@ -144,7 +154,7 @@ pub fn has_readable_config(secret: &Secret) -> bool {
 pub fn access(secret: &Secret) -> Result<Access, Unreadable> {
     let (endpoint, config) = (endpoint(secret)?, Config::of(secret)?);
     let given = |field: Option<String>| field.filter(|text| !text.is_empty());
-    let pem = |field: Option<Pem>| field.map(|Pem(pem)| pem.0).unwrap_or_default();
+    let pem = |field: Option<ByteString>| field.map(|pem| pem.0).unwrap_or_default();
     let tls = config.tls_client_config.unwrap_or_default();
     let (certificate, key) = (pem(tls.cert_data), pem(tls.key_data));
     let token = given(config.bearer_token);
@@ -194,7 +204,7 @@ pub fn store_config(copy: &mut Secret, connection: &Connection) {
         return;
     }
     let Connection { server, credential } = connection;
-    let encode = |pem: &[u8]| Some(Pem(ByteString(pem.into())));
+    let encode = |pem: &[u8]| Some(ByteString(pem.into()));
     let earlier = Config::of(copy).unwrap_or_default();
     let mut config = Config {
         proxy_url: server.proxy.as_ref().map(|url| url.expose().to_owned()),
@@ -238,6 +248,64 @@ mod tests {
             let mut secret = Secret::default();
             put(&mut secret, CONFIG, config);
             assert_eq!(has_readable_config(&secret), is_readable, "{config}");
+        }
+    }
+
+    fn with_config(config: &str) -> Secret {
+        let mut secret = Secret::default();
+        put(&mut secret, SERVER, "https://h");
+        put(&mut secret, CONFIG, config);
+        secret
+    }
+
+    #[test]
+    fn a_config_means_what_it_means_to_gos_decoder() {
+        let plain = r#"{"bearerToken":"t","tlsClientConfig":{"insecure":true,"serverName":"n"}}"#;
+        let wanted = connection(&with_config(plain));
+        assert!(wanted.is_some());
+        for config in [
+            r#"{"BearerToken":"t","TLSClientConfig":{"Insecure":true,"SERVERNAME":"n"}}"#,
+            r#"{"bearerToken":"t","tlsClientConfig":{"insecure":true},"TLSClientConfig":{"insecure":null,"serverName":"n"}}"#,
+            r#"{"bearerToken":"old","bearertoken":"t","bearerToken":null,"tlsClientConfig":{"insecure":true,"serverName":"n"},"tlsClientConfig":null}"#,
+            r#"{"awsAuthConfig":{"new":1},"AWSAuthConfig":null,"bearerToken":"t","tlsClientConfig":{"insecure":true,"serverName":"n","certData":[]}}"#,
+        ] {
+            assert_eq!(connection(&with_config(config)), wanted, "{config}");
+        }
+    }
+
+    #[test]
+    fn a_renewal_leaves_one_spelling_of_each_field() {
+        let mut copy = with_config(r#"{"BearerToken":"old","TlsClientConfig":{},"New":1}"#);
+        let renewed = connection(&with_config(r#"{"bearerToken":"new"}"#)).unwrap();
+        store_config(&mut copy, &renewed);
+        assert_eq!(
+            text(&copy, CONFIG).unwrap().parse::<Value>().unwrap(),
+            serde_json::json!({"bearerToken": "new", "tlsClientConfig": {"insecure": false}, "New": 1})
+        );
+    }
+
+    #[test]
+    fn a_field_that_argo_cd_cannot_read_is_named_and_not_quoted() {
+        for (config, named) in [
+            (
+                r#"{"tlsClientConfig":{"caData":"-----BEGIN s3cr3t"}}"#,
+                "tlsClientConfig.caData must be base64",
+            ),
+            (
+                r#"{"tlsclientconfig":{"insecure":"s3cr3t"}}"#,
+                "tlsClientConfig.insecure must be true or false",
+            ),
+            (
+                r#"{"bearerToken":["s3cr3t"]}"#,
+                "bearerToken must be a string",
+            ),
+            (r#"{"bearerToken":s3cr3t}"#, "not JSON"),
+        ] {
+            let error = access(&with_config(config)).unwrap_err().to_string();
+            assert!(
+                error.contains(named) && !error.contains("s3cr3t"),
+                "{error}"
+            );
         }
     }
 }
