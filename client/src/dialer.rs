@@ -151,12 +151,13 @@ fn from_environment(
     let own_port = format!(":{}", endpoint.port());
     let exempt: Vec<_> = exempt
         .split(',')
-        .map(|entry| {
-            entry
-                .trim()
-                .trim_end_matches(&own_port)
-                .trim_matches(['[', ']'])
+        .map(str::trim)
+        // In a bare IPv6 address, what follows the last colon is no port.
+        .map(|entry| match entry.strip_suffix(&own_port) {
+            Some(host) if entry.parse::<IpAddr>().is_err() => host,
+            _ => entry,
         })
+        .map(|entry| entry.trim_matches(['[', ']']))
         .map(|entry| {
             entry
                 .strip_prefix('*')
@@ -190,6 +191,11 @@ mod tests {
             ("https://api.example", "*.example", false),
             ("https://192.0.2.7", "192.0.2.0/24", false),
             ("https://192.0.2.7", "*", false),
+            ("https://[fd00::443]", "fd00::443", false),
+            ("https://[fd00::1]", "fd00::1:443", true),
+            ("https://[fd00::1]", "[fd00::1]:443", false),
+            ("https://[fd00::1]", "[fd00::1]:6443", true),
+            ("https://[fd00::1]", "fd00::/64", false),
             ("http://api.example", "", false),
             ("https://localhost", "", false),
             ("https://127.0.0.2", "", false),

@@ -8,6 +8,7 @@ use std::{
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
+use super::BadEntry;
 use crate::labels::Labels;
 
 /// The context extension in which a backup keeps what a kubeconfig has no field for.
@@ -157,6 +158,26 @@ impl MemberExtension {
         crate::keys::annotation::IMPORTED_FROM,
         crate::keys::annotation::PROTECTED,
     ];
+
+    /// YAML takes an edited `tier: 1` for a number, which is put back as text. Its reading of `1.30`
+    /// or `yes` has lost the spelling, so those are refused.
+    pub(super) fn read(mut extension: Value) -> Result<Self, BadEntry> {
+        let to_text = |path: String, value: &mut Value| match value {
+            Value::Number(number) if !number.is_f64() => {
+                *value = number.to_string().into();
+                Ok(())
+            }
+            Value::Number(_) | Value::Bool(_) => Err(BadEntry::NotText(path)),
+            _ => Ok(()),
+        };
+        for (field, value) in extension.as_object_mut().into_iter().flatten() {
+            to_text(field.clone(), value)?;
+            for (key, value) in value.as_object_mut().into_iter().flatten() {
+                to_text(format!("{field}.{key}"), value)?;
+            }
+        }
+        serde_json::from_value(extension).map_err(|_| BadEntry::Extension)
+    }
 }
 
 pub(super) fn extension<'a>(extensions: &'a [NamedExtension], name: &str) -> Option<&'a Value> {

@@ -74,6 +74,8 @@ pub enum BadEntry {
     Provider(String),
     #[error("the extension {} is damaged; remove it", entries::MEMBER_EXTENSION)]
     Extension,
+    #[error("{} in the extension {} is not text; put it in quotes", printable(.0), entries::MEMBER_EXTENSION)]
+    NotText(String),
     #[error("server: {0}")]
     Endpoint(#[from] BadEndpoint),
     #[error(transparent)]

@@ -97,7 +97,7 @@ impl Kubeconfig {
         // In kubectl too, a password in the address takes the place of any other header.
         login.authorization = url.authorization.or(login.authorization);
         let member = entries::extension(&context.extensions, entries::MEMBER_EXTENSION)
-            .map(|value| serde_json::from_value(value.clone()).map_err(|_| BadEntry::Extension))
+            .map(|value| MemberExtension::read(value.clone()))
             .transpose()
             .map_err(in_entry("context", &context_name))?;
         Ok(Resolved {
@@ -220,6 +220,16 @@ impl Kubeconfig {
                 .transpose()?
                 .map(Authorization::Exec)
         };
+        let need_a_user = [
+            ("as-groups", !user.as_groups.is_empty()),
+            ("as-uid", user.as_uid.is_some()),
+            ("as-user-extra", !user.as_user_extra.is_empty()),
+        ];
+        if let Some((field, _)) =
+            (need_a_user.into_iter()).find(|&(_, present)| present && user.as_user.is_none())
+        {
+            return Err(BadEntry::HalfAPair(field, "as"));
+        }
         let extra = user
             .as_user_extra
             .iter()

@@ -31,6 +31,56 @@ fn a_stored_kubeconfig_never_runs_or_opens_anything() {
 }
 
 #[test]
+fn impersonation_without_a_user_names_the_field() {
+    for field in ["as-groups: [g]", "as-uid: u", "as-user-extra: {k: [v]}"] {
+        let error = Stored::parse(with_user(&format!("{{token: t, {field}}}")).as_bytes());
+        let (name, _) = field.split_once(':').unwrap();
+        let error = error.unwrap_err().to_string();
+        assert!(error.contains(&format!("has {name} but no as")), "{error}");
+    }
+}
+
+#[test]
+fn a_backups_label_may_be_a_whole_number_and_any_other_is_named() {
+    let labels_of = |labels: &str| {
+        let extension =
+            format!("{{name: kubectl-fleet.dev/member, extension: {{labels: {labels}}}}}");
+        let text = with_user("{token: t}")
+            .replace("user: u}", &format!("user: u, extensions: [{extension}]}}"));
+        let kubeconfig = Kubeconfig::parse(text.as_bytes(), Path::new("")).unwrap();
+        let resolved = kubeconfig.resolve(&Overrides::default());
+        resolved.map(|it| it.member.unwrap().labels)
+    };
+    assert_eq!(labels_of("{tier: 1}").unwrap()["tier"], "1");
+    let error = labels_of("{version: 1.30}").unwrap_err().to_string();
+    assert!(
+        error.contains("labels.version") && error.contains("quotes"),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_stored_kubeconfig_with_a_token_and_a_certificate_is_warned_about() {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+
+    use crate::secret::tests::{TOKEN_TYPE, secret};
+
+    let pair = rcgen::generate_simple_self_signed(["a".to_owned()]).unwrap();
+    let [certificate, key] =
+        [pair.cert.pem(), pair.signing_key.serialize_pem()].map(|pem| BASE64_STANDARD.encode(pem));
+    let warning = |user: &str| {
+        let kubeconfig = with_user(user);
+        let data = [("token", "t"), ("kubeconfig", &kubeconfig)];
+        crate::rules::unused_credentials((&secret("a", &[TOKEN_TYPE], &data)).into())
+    };
+    assert_eq!(warning("{token: t}"), None);
+    let both =
+        format!("{{token: t, client-certificate-data: {certificate}, client-key-data: {key}}}");
+    let warning = warning(&both).unwrap().to_string();
+    assert!(warning.contains("client-certificate-data"), "{warning}");
+}
+
+#[test]
 fn the_last_of_two_equal_keys_wins() {
     let connection = stored(with_user("{token: old, token: new}").as_bytes()).unwrap();
     assert_eq!(

@@ -8,7 +8,7 @@ use crate::{
     Credential, Trust,
     credential::CredentialType,
     keys::data,
-    kubeconfig,
+    kubeconfig::Stored,
     secret::{Contents, SecretView},
 };
 
@@ -58,11 +58,14 @@ pub fn unused_credentials(secret: SecretView<'_>) -> Option<Warning> {
     let others = data::CREDENTIALS
         .into_iter()
         .filter(|key| !keys_of(used).contains(key) && secret.value(key).is_some());
-    let kubeconfigs = data::KUBECONFIGS.into_iter().filter(|key| {
-        let held = secret
-            .value(key)
-            .and_then(|text| kubeconfig::stored(text).ok());
-        held.is_some_and(|held| secret.credential(used) != Ok(Some(held.credential)))
+    let kubeconfigs = data::KUBECONFIGS.into_iter().filter_map(|key| {
+        let Stored(held) = Stored::parse(secret.value(key)?).ok()?;
+        let (credential, spare) = held.login.storable().ok()?;
+        if secret.credential(used) == Ok(Some(credential)) {
+            spare.map(|_| "the kubeconfig's client-certificate-data")
+        } else {
+            Some(key)
+        }
     });
     let unused = Vec::from_iter(others.chain(kubeconfigs));
     (!unused.is_empty()).then_some(Warning::UnusedCredentials(used, unused))
