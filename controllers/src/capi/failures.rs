@@ -48,6 +48,8 @@ impl Failure {
 
 impl Drop for Failure {
     fn drop(&mut self) {
-        lock(&self.reasons).0.remove(&self.cluster);
+        if self.series.is_latest() {
+            lock(&self.reasons).0.remove(&self.cluster);
+        }
     }
 }
