@@ -4,6 +4,7 @@
 //! does not part them. Each such [`source::Source`] has a task while either exists. Nothing is written to
 //! a Cluster, not even a finalizer.
 
+mod advice;
 pub(crate) mod ca;
 mod departure;
 mod failures;
@@ -151,5 +152,5 @@ pub async fn admin_of(hub: &Hub, member: &fleet_tools::Cluster) -> Result<Option
     let Some(origin) = Origin::of(member.metadata()).filter(is_watched) else {
         return Ok(None);
     };
-    Ok(origin.source.kubeconfig(hub).await?.map(Access::from))
+    origin.source.kubeconfig(hub).await
 }

@@ -5,7 +5,7 @@
 
 use anyhow::Context as _;
 use fleet_client::Options;
-use fleet_core::{Connection, kubeconfig};
+use fleet_core::{kubeconfig, login::Access};
 use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::Secret;
 use kube::core::PartialObjectMeta;
@@ -30,9 +30,10 @@ pub fn connect(secret: &Secret) -> anyhow::Result<Client> {
     Ok(fleet_client::untrusted(&client, None))
 }
 
-/// The server and the credential of that context.
-pub fn connection(secret: &Secret) -> anyhow::Result<Connection> {
-    kubeconfig::stored(text(secret)?).with_context(|| refusal(secret))
+/// The server and the login of that context. As in kubectl, a token and a certificate are sent together.
+pub fn access(secret: &Secret) -> anyhow::Result<Access> {
+    let stored = kubeconfig::Stored::parse(text(secret)?).with_context(|| refusal(secret))?;
+    Ok(stored.0)
 }
 
 fn text(secret: &Secret) -> anyhow::Result<&[u8]> {

@@ -6,6 +6,9 @@ use fleet_core::{login::Unstorable, name::IllegalName, rules::Refusal, secret::D
 
 use crate::{api, deadline::OutOfTime};
 
+/// Why a wait for a new token goes on. If the time runs out on this, the error is [`Error::NewTokenRejected`].
+pub(crate) const TOKEN_REJECTED: &str = "the server does not accept the new ServiceAccount token";
+
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -120,6 +123,9 @@ pub enum Error {
     /// The member refuses the account or its token, perhaps only in that namespace.
     #[error("{0}")]
     AccountRefused(Box<Error>),
+    /// A proxy that takes only its own tokens does this.
+    #[error("after {0:?}, {TOKEN_REJECTED}")]
+    NewTokenRejected(std::time::Duration),
     #[error("the member has no ClusterRole {0}")]
     NoSuchRole(String),
     #[error("the account {account} is already bound to {role}")]
@@ -235,6 +241,16 @@ impl Error {
             Self::Api(error) => !api::is_refusal(error),
             Self::OutOfTime(OutOfTime::Unanswered(_)) | Self::Unconfirmed { .. } => true,
             _ => false,
+        }
+    }
+
+    /// For the error of a wait for a new token to sign in.
+    pub(crate) fn of_new_token(self) -> Self {
+        match self {
+            Self::OutOfTime(OutOfTime::Waiting { limit, reason }) if reason == TOKEN_REJECTED => {
+                Self::NewTokenRejected(limit)
+            }
+            other => other,
         }
     }
 

@@ -10,7 +10,7 @@ use kube::Client;
 use crate::{
     deadline::Wait,
     endpoint::require_encrypted,
-    error::{Error, Result},
+    error::{Error, Result, TOKEN_REJECTED},
     identity::Identity,
     registry::Registry,
 };
@@ -92,9 +92,9 @@ impl Session {
         match probe::authenticate(&session.client).await {
             Ok(()) => Ok(Wait::Done((session, credential))),
             // The API server checks tokens against a cache.
-            Err(failure) if failure.reason == Reason::Unauthorized => Ok(Wait::Because(
-                "the server does not accept the new ServiceAccount token; if it is a proxy, use the member's own address".to_owned(),
-            )),
+            Err(failure) if failure.reason == Reason::Unauthorized => {
+                Ok(Wait::Because(TOKEN_REJECTED.to_owned()))
+            }
             Err(failure) => Err(failure.into()),
         }
     }

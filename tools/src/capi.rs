@@ -1,6 +1,6 @@
 //! Cluster API. Its `Cluster`, in either version, is something to join; none of its objects uses one.
 
-use fleet_core::foreign::{Crd, Guarded};
+use fleet_core::foreign::{Conditions, Crd, Guarded};
 use kube_core::ObjectMeta;
 use serde::Deserialize;
 
@@ -38,6 +38,8 @@ pub struct Status {
     control_plane_ready: Option<bool>,
     /// Only in v1beta2.
     initialization: Option<Initialization>,
+    #[serde(default)]
+    conditions: Guarded<Conditions>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -53,6 +55,15 @@ pub fn is_control_plane_ready(status: &Guarded<Status>) -> bool {
         initialization.and_then(|steps| steps.control_plane_initialized) == Some(true)
             || status.control_plane_ready == Some(true)
     })
+}
+
+/// Whether the API server has ever answered. Only a condition says so for a Cluster without a
+/// `controlPlaneRef`, and up to Cluster API 1.10, where `controlPlaneReady` waits for a ready node.
+/// That node may in turn wait for a network plugin that is deployed through the fleet.
+pub fn has_api_server(status: &Guarded<Status>) -> bool {
+    let conditions = status.get().and_then(|status| status.conditions.get());
+    conditions.is_ok_and(|all| all.require("ControlPlaneInitialized").is_ok())
+        || is_control_plane_ready(status)
 }
 
 /// Whether it has infrastructure and an endpoint, if not yet a control plane.

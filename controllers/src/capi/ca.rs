@@ -26,6 +26,6 @@ pub async fn of(hub: &Hub, member: &Cluster) -> Result<Option<CaBundle>> {
     if found(clusters.get(&source.name).await)?.and_then(|it| it.uid()) != Some(uid) {
         return Ok(None);
     }
-    let connection = source.kubeconfig(hub).await?;
-    Ok(connection.and_then(|it| it.server.ca().cloned()))
+    let access = source.kubeconfig(hub).await?;
+    Ok(access.and_then(|it| it.server.ca().cloned()))
 }

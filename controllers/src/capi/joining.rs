@@ -3,15 +3,16 @@
 use anyhow::{Context as _, Result};
 use fleet_client::probe::{self, Proof};
 use fleet_core::labels::Labels;
-use fleet_core::rules::Rule;
+use fleet_core::login::Access;
 use fleet_core::secret::Contents;
-use fleet_core::{ClusterName, Connection, Server, Trust};
+use fleet_core::{ClusterName, Server, Trust};
 use fleet_registry::identity::Identity;
 use fleet_registry::join::{Candidate, JoinOptions, Joiner, Mint};
 use fleet_registry::{DryRun, Error, edit};
 use fleet_tools::capi;
 use fleet_tools::integrations::{AutoJoin, carried_labels};
 
+use super::advice;
 use super::origin::Origin;
 use super::outcome::{CapiContext, Outcome};
 use super::source::{Facts, Source};
@@ -49,44 +50,13 @@ impl<'a> Joining<'a> {
     /// A join that `has_failed` before is rehearsed first, so that retries write nothing.
     pub async fn join(&self, has_failed: bool) -> Outcome {
         let name = self.entry.member_name(&self.source.name);
-        let error = match self.try_join(&name, has_failed).await {
-            Ok(outcome) => return outcome,
-            Err(error) => error,
-        };
-        const RENAME: &str = "give the autoJoin entry a `name` such as \"{name}.{namespace}\"";
-        let Some(cause) = error.downcast_ref::<Error>() else {
-            return Outcome::failed("JoinFailed", &error);
-        };
-        let (reason, advice, next) = match cause {
-            Error::IsTheHub => ("IsTheHub", "nothing need be done", Next::OnChange),
-            Error::Name(_) => (
-                "IllegalName",
-                "correct the `name` of the autoJoin entry",
-                Next::OnChange,
-            ),
-            Error::Rule(refusal) if refusal.rule == Rule::ReservedName => {
-                ("ReservedName", RENAME, Next::Retry)
-            }
-            Error::NameOfAnotherCluster
-            | Error::NameOfOcmCluster
-            | Error::NameOfOtherSecret { .. } => ("NameTaken", RENAME, Next::Retry),
-            Error::Duplicate(_) => (
-                "AlreadyJoined",
-                "that one is left alone; detach it to have this Cluster joined",
-                Next::Retry,
-            ),
-            _ => return Outcome::failed("JoinFailed", &error),
-        };
-        Outcome::warning(
-            reason,
-            format!("not joined as \"{name}\": {cause}; {advice}"),
-            next,
-        )
+        let outcome = self.try_join(&name, has_failed).await;
+        outcome.unwrap_or_else(|error| advice::not_joined(&name, &error))
     }
 
     async fn try_join(&self, name: &str, has_failed: bool) -> Result<Outcome> {
         let name: ClusterName = name.parse().map_err(Error::Name)?;
-        let (connection, _) = self.sign_in().await?;
+        let (access, _) = self.sign_in().await?;
         let _permit = self.shared.operations.acquire().await?;
         if self.shared.read(self.source).await?.as_ref() != Some(self.cluster) {
             return Ok(Outcome::silent(Next::Retry));
@@ -99,12 +69,14 @@ impl<'a> Joining<'a> {
                 mint: Mint::Always,
                 cluster_role: self.entry.cluster_role.clone(),
                 account_namespace: self.entry.service_account_namespace.clone(),
+                // Nobody else has had a chance to make it on a cluster that has just come up.
+                create_account_namespace: self.entry.service_account_namespace.is_some(),
                 dry_run,
                 ..JoinOptions::default()
             };
             let candidate = Candidate {
                 labels: self.carried.clone(),
-                ..Candidate::new(name.clone(), connection.clone().into())
+                ..Candidate::new(name.clone(), access.clone())
             };
             let joiner = Joiner::new(&registry, &options)?.on_behalf_of(self.wanted.annotations());
             Box::pin(joiner.join(candidate)).await
@@ -148,13 +120,13 @@ impl<'a> Joining<'a> {
         };
         // A Cluster that was moved back or restored has a new UID too, so the member decides.
         if origin.uid != self.cluster.uid {
-            let (connection, proof) = self.sign_in().await?;
+            let (access, proof) = self.sign_in().await?;
             let stored = member.secret().and_then(|secret| secret.contents().ok());
             let stored = stored.as_ref().and_then(Contents::server);
-            let is_vouched_for = stored.is_some_and(|it| is_same_server(it, &connection.server));
+            let is_vouched_for = stored.is_some_and(|it| is_same_server(it, &access.server));
             let found = Identity {
                 id: proof.id,
-                endpoint: Some(connection.server.endpoint),
+                endpoint: Some(access.server.endpoint),
             };
             if !is_vouched_for || !found.is_same(&Identity::of(&member)) {
                 let note = format!(
@@ -172,19 +144,20 @@ impl<'a> Joining<'a> {
     }
 
     /// With Cluster API's own kubeconfig, which is read anew each time and never stored.
-    async fn sign_in(&self) -> Result<(Connection, Proof)> {
-        let connection = self.source.kubeconfig(&self.shared.hub).await?;
-        let connection = connection.with_context(|| {
+    async fn sign_in(&self) -> Result<(Access, Proof)> {
+        let access = self.source.kubeconfig(&self.shared.hub).await?;
+        let access = access.with_context(|| {
             format!(
                 "there is no Secret {} yet",
                 capi::kubeconfig_secret(&self.source.name)
             )
         })?;
-        let member = fleet_client::for_member(&connection, &fleet_client::Options::default())?;
+        let member =
+            fleet_client::connect_member(&access, &fleet_client::Options::default()).await?;
         let proof = probe::within(TIMEOUT, probe::prove(&member)).await;
         let proof =
-            proof.with_context(|| format!("cannot sign in to {}", connection.server.endpoint))?;
-        Ok((connection, proof))
+            proof.with_context(|| format!("cannot sign in to {}", access.server.endpoint))?;
+        Ok((access, proof))
     }
 }
 

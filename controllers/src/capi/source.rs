@@ -4,8 +4,8 @@ use std::fmt;
 
 use anyhow::{Context as _, Result};
 use fleet_client::{found, within};
-use fleet_core::Connection;
 use fleet_core::labels::Labels;
+use fleet_core::login::Access;
 use fleet_core::name::is_dns_subdomain;
 use fleet_tools::capi;
 use k8s_openapi::api::core::v1::Secret;
@@ -35,17 +35,14 @@ impl Source {
     }
 
     /// Cluster API's administrator, if the kubeconfig's Secret exists.
-    pub async fn kubeconfig(&self, hub: &Hub) -> Result<Option<Connection>> {
+    pub async fn kubeconfig(&self, hub: &Hub) -> Result<Option<Access>> {
         let secrets = Api::<Secret>::namespaced(hub.context.client.clone(), &self.namespace);
         let name = capi::kubeconfig_secret(&self.name);
         let read = async { anyhow::Ok(found(within(TIMEOUT, secrets.get(&name)).await?)?) };
         let secret = read
             .await
             .with_context(|| format!("cannot read Secret {name}"))?;
-        secret
-            .as_ref()
-            .map(kubeconfig_secret::connection)
-            .transpose()
+        secret.as_ref().map(kubeconfig_secret::access).transpose()
     }
 }
 
@@ -71,10 +68,40 @@ impl Facts {
         Self {
             uid: cluster.uid().unwrap_or_default(),
             labels: cluster.labels().clone(),
-            is_in_service: capi::is_control_plane_ready(&cluster.status)
+            is_in_service: capi::has_api_server(&cluster.status)
                 && !capi::is_paused(&cluster.spec, &cluster.metadata)
                 && cluster.metadata.deletion_timestamp.is_none(),
             is_paused: capi::is_paused(&cluster.spec, &cluster.metadata),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_cluster_is_in_service_once_its_api_server_has_come_up() {
+        let condition = |status| json!([{"type": "ControlPlaneInitialized", "status": status}]);
+        for (status, is_in_service) in [
+            (
+                json!({"controlPlaneReady": false, "conditions": condition("True")}),
+                true,
+            ),
+            (
+                json!({"initialization": {}, "conditions": condition("True")}),
+                true,
+            ),
+            (
+                json!({"controlPlaneReady": true, "conditions": "garbled"}),
+                true,
+            ),
+            (json!({"conditions": condition("False")}), false),
+        ] {
+            let cluster = from_value(json!({"metadata": {}, "status": status})).unwrap();
+            assert_eq!(Facts::of(&cluster).is_in_service, is_in_service, "{status}");
         }
     }
 }

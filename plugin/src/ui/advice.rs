@@ -63,6 +63,7 @@ fn advice(error: &Error) -> Option<String> {
         Error::AccountRefused(_) => {
             "if the member keeps that namespace to itself, as GKE Autopilot does kube-system, join with --service-account-namespace".into()
         }
+        Error::NewTokenRejected(_) => "if it is a proxy, as Rancher's is, use a kubeconfig with the member's own address".into(),
         Error::RoleUnknown => "name it with `kubectl fleet join --cluster-role`".into(),
         Error::Unbound(_) => "`kubectl fleet rotate -p KUBECONFIG` renews the token as it is, and `kubectl fleet join --cluster-role` binds it again".into(),
         Error::StopsVerifying => "use a kubeconfig that has the member's CA, or pass --force".into(),

@@ -379,7 +379,7 @@ pub async fn wait_for_token(
             Wait::Because(why) => Wait::Because(why),
         })
     };
-    deadline.wait_for(look).await
+    deadline.wait_for(look).await.map_err(Error::of_new_token)
 }
 
 /// Every account that some hub has made on this member, as far as the user may see.

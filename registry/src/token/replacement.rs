@@ -134,7 +134,8 @@ impl<'a> Replacement<'a> {
     async fn try_mint(&mut self) -> Result<Credential> {
         let (account, deadline) = (self.account(), self.deadline);
         let (uid, secret) = deadline.run(self.request(&account)).await?;
-        let (proved, credential) = deadline.wait_for(|| self.issued(&account, &secret)).await?;
+        let issued = deadline.wait_for(|| self.issued(&account, &secret)).await;
+        let (proved, credential) = issued.map_err(Error::of_new_token)?;
         // An account in which the cluster holds a token cannot be retired while it does.
         if self
             .replaced()

@@ -4,6 +4,7 @@
 
 mod capi;
 mod capi_moves;
+mod capi_platforms;
 mod health;
 mod profiles;
 mod rights;
@@ -40,6 +41,7 @@ publish:
 autoJoin:
   - {kind: capi, namespace: clusters, selector: fleet!=no}
   - {kind: capi, namespace: rivals}
+  - {kind: capi, namespace: managed, labels: [], name: '{name}.managed', serviceAccountNamespace: fleet}
   - {kind: capi, namespace: narrow, labels: [env], name: '{namespace}-{name}', clusterRole: view}
 ";
 
@@ -68,7 +70,9 @@ async fn stage() -> Result<Stage> {
         hub.install_crds(crds::KUBEVELA).await?;
         hub.install_crds(crds::ARGOCD).await?;
         hub.install_crds(&[CLUSTER_CRD, profiles::CRD]).await?;
-        for namespace in [REGISTRY, ARGOCD, FLUX, "clusters", "rivals", "narrow"] {
+        for namespace in [
+            REGISTRY, ARGOCD, FLUX, "clusters", "rivals", "narrow", "managed",
+        ] {
             hub.ensure_namespace(namespace).await?;
         }
         let mut malformed =
