@@ -1,4 +1,5 @@
 # A Prometheus rule file. No rule depends on the name of the scrape job.
+# Where the scrape target has a label `cluster` of its own, Prometheus renames ours to `exported_cluster`.
 groups:
   - name: kubectl-fleet
     rules:
@@ -50,31 +51,31 @@ groups:
           summary: A serving certificate of fleet-webhook ends within 7 days.
           description: It should have been renewed. Read the webhook's log, or the status of its Certificate.
       - alert: FleetMemberCredentialExpiring
-        expr: min by (cluster) (fleet_member_credential_expiry_timestamp_seconds) - time() < 14 * 86400
+        expr: min by (cluster, exported_cluster) (fleet_member_credential_expiry_timestamp_seconds) - time() < 14 * 86400
         for: 15m
         labels:
           severity: warning
         annotations:
-          summary: The credential of cluster {{ $labels.cluster }} ends within 14 days, or has ended.
+          summary: The credential of cluster {{ or $labels.exported_cluster $labels.cluster }} ends within 14 days, or has ended.
           description: Replace it with `kubectl fleet join --overwrite`.
   # These stay silent without the controller whose metric they read.
   - name: kubectl-fleet-controllers
     rules:
       - alert: FleetMemberDown
-        expr: max by (cluster) (fleet_member_up) == 0
+        expr: max by (cluster, exported_cluster) (fleet_member_up) == 0
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: The hub cannot sign in to cluster {{ $labels.cluster }}.
+          summary: The hub cannot sign in to cluster {{ or $labels.exported_cluster $labels.cluster }}.
           description: Run `kubectl fleet doctor` for the reason, and `kubectl fleet probe` to try it from your machine.
       - alert: FleetMemberCAExpiring
-        expr: max by (cluster) (fleet_member_ca_expiry_timestamp_seconds) - time() < 30 * 86400
+        expr: max by (cluster, exported_cluster) (fleet_member_ca_expiry_timestamp_seconds) - time() < 30 * 86400
         for: 15m
         labels:
           severity: warning
         annotations:
-          summary: The CA of cluster {{ $labels.cluster }} ends within 30 days, or has ended.
+          summary: The CA of cluster {{ or $labels.exported_cluster $labels.cluster }} ends within 30 days, or has ended.
           description: Rotate it on the member. The health controller follows the rotation.
       # A token is renewed at half of its life, and a member grants an hour at least.
       - alert: FleetTeamTokensNotRenewed
@@ -90,18 +91,18 @@ groups:
           summary: The tokens in some teams' copies are not being renewed, and end within a day.
           description: Run `kubectl fleet doctor`, and read the Events of the clusters that it names.
       - alert: FleetTokenRotationFailing
-        expr: max by (cluster) (fleet_member_token_rotation_failures) > 0
+        expr: max by (cluster, exported_cluster) (fleet_member_token_rotation_failures) > 0
         for: 1h
         labels:
           severity: warning
         annotations:
-          summary: The token of cluster {{ $labels.cluster }} cannot be replaced, or its earlier one revoked.
+          summary: The token of cluster {{ or $labels.exported_cluster $labels.cluster }} cannot be replaced, or its earlier one revoked.
           description: Read the Events of the cluster's Secret.
       - alert: FleetAutoJoinFailing
-        expr: max by (cluster) (fleet_auto_join_failing) > 0
+        expr: max by (cluster, exported_cluster) (fleet_auto_join_failing) > 0
         for: 15m
         labels:
           severity: warning
         annotations:
-          summary: Cluster {{ $labels.cluster }} of Cluster API cannot join the fleet.
+          summary: Cluster {{ or $labels.exported_cluster $labels.cluster }} of Cluster API cannot join the fleet.
           description: Run `kubectl fleet doctor` for the reason, and read the Cluster's Events.

@@ -83,6 +83,30 @@ tests:
         eval_time: 12m
         exp_samples: [{labels: '{alertname="FleetMemberDown",cluster="east"}', value: 1}]
 
+  - name: the scrape target has a label cluster of its own, which displaces ours
+    interval: 1m
+    input_series:
+      - {series: fleet_serving_certificate_expiry_timestamp_seconds, values: 7776000x70}
+      - {series: 'fleet_member_up{cluster="hub",exported_cluster="east"}', values: 0x70}
+      - {series: 'fleet_member_up{cluster="hub",exported_cluster="west"}', values: 1x70}
+      - {series: 'fleet_member_ca_expiry_timestamp_seconds{cluster="hub",exported_cluster="east"}', values: 86400x70}
+      - {series: 'fleet_member_ca_expiry_timestamp_seconds{cluster="hub",exported_cluster="west"}', values: 7776000x70}
+      - {series: 'fleet_member_credential_expiry_timestamp_seconds{cluster="hub",exported_cluster="east"}', values: 86400x70}
+      - {series: 'fleet_member_token_rotation_failures{cluster="hub",exported_cluster="east"}', values: 1x70}
+      - {series: 'fleet_auto_join_failing{cluster="hub",exported_cluster="east"}', values: 1x70}
+    promql_expr_test:
+      - expr: count by (exported_cluster) (ALERTS{alertstate="firing"})
+        eval_time: 65m
+        exp_samples: [{labels: '{exported_cluster="east"}', value: 5}]
+    alert_rule_test:
+      - alertname: FleetMemberDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: hub, exported_cluster: east}
+            exp_annotations:
+              summary: The hub cannot sign in to cluster east.
+              description: Run `kubectl fleet doctor` for the reason, and `kubectl fleet probe` to try it from your machine.
+
   - name: one rotation keeps failing, and another passes on a retry
     interval: 1m
     input_series:
