@@ -46,6 +46,8 @@ pub enum Reason {
 pub struct Failure {
     pub reason: Reason,
     pub detail: String,
+    /// This process lacked what the call needs, so the failure says nothing about the server.
+    pub is_our_own: bool,
 }
 
 /// Succeeds only if the server knows who is asking. `/version` and `/healthz` answer anyone.
@@ -129,6 +131,7 @@ impl Failure {
         Self {
             reason,
             detail: detail.to_string(),
+            is_our_own: false,
         }
     }
 
@@ -152,7 +155,10 @@ impl From<kube::Error> for Failure {
             }
             Some(status) if status.code == 403 => Self::new(Reason::Forbidden, explain(&error)),
             Some(_) => Self::new(Reason::ServerError, explain(&error)),
-            None => Self::new(transport_reason(&error), explain(&error)),
+            None => Self {
+                is_our_own: causes(&error).any(is_out_of_resources),
+                ..Self::new(transport_reason(&error), explain(&error))
+            },
         }
     }
 }
@@ -161,6 +167,14 @@ impl From<crate::Error> for Failure {
     fn from(error: crate::Error) -> Self {
         Self::new(Reason::Invalid, explain(&error))
     }
+}
+
+fn is_out_of_resources(cause: &(dyn std::error::Error + 'static)) -> bool {
+    // ENFILE and EMFILE have no `ErrorKind`, and the same numbers on every Unix.
+    cause.downcast_ref::<io::Error>().is_some_and(|error| {
+        error.kind() == io::ErrorKind::OutOfMemory
+            || cfg!(unix) && matches!(error.raw_os_error(), Some(23 | 24))
+    })
 }
 
 fn transport_reason(error: &kube::Error) -> Reason {
@@ -232,6 +246,16 @@ mod tests {
         fn call(&mut self, _: Name) -> Self::Future {
             std::future::ready(Err(io::Error::other("no such host")))
         }
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn running_out_of_files_is_not_the_servers_failure() {
+        let is_our_own = |code| {
+            let error = io::Error::from_raw_os_error(code);
+            Failure::from(kube::Error::Service(error.into())).is_our_own
+        };
+        assert_eq!([24, 111].map(is_our_own), [true, false]);
     }
 
     #[tokio::test]

@@ -6,6 +6,7 @@ mod ca;
 mod freshness;
 mod member;
 mod monitor;
+mod overload;
 mod verdict;
 
 use std::sync::Arc;

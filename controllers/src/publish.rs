@@ -9,6 +9,7 @@ mod fleet;
 mod forced;
 mod hook;
 mod metrics;
+mod neighbours;
 mod planning;
 mod profiles;
 mod report;

@@ -6,11 +6,13 @@
 
 mod rotator;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context as _;
+use anyhow::{Context as _, bail};
 use fleet_client::watch::Store;
+use fleet_registry::Holdings;
 use fleet_registry::rotate::Token;
 use fleet_registry::watch::{self, SecretEvent};
 use futures::future::BoxFuture;
@@ -61,11 +63,20 @@ impl RotateController {
 
     async fn follow(&self, hub: Arc<Hub>) -> anyhow::Result<()> {
         let mut events = watch::secrets(&hub.policy, |secret| Token::of(&secret));
-        let rotator = Arc::new(Rotator::new(self.settings, hub, self.metrics.clone()));
+        let holdings = Arc::<Holdings>::default();
+        let mut following = pin!(holdings.follow(&hub.policy));
+        let rotator = Rotator::new(
+            self.settings,
+            Arc::clone(&hub),
+            Arc::clone(&holdings),
+            self.metrics.clone(),
+        );
+        let rotator = Arc::new(rotator);
         let (mut tokens, mut workers) = (Store::default(), Workers::new());
         loop {
             let event = tokio::select! {
                 event = events.next() => event.context("the registry's watch ended")?,
+                () = &mut following => bail!("the watch of the tokens ended"),
                 crash = workers.crash() => return Err(crash),
             };
             let names = match event {

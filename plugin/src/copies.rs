@@ -41,8 +41,8 @@ pub async fn describe(hub: &Registry, cluster: &Cluster) -> Vec<String> {
         return vec![format!("unknown: {broken}")];
     }
     let lines = async {
-        let snapshot = hub.copies().await?;
         let clusters = Clusters::new(hub.namespace(), [cluster.clone()]);
+        let snapshot = hub.copies_of(&clusters).await?;
         let statuses = snapshot.of(&clusters, cluster.name()).into_iter();
         let known = statuses.map(|it| format!("{}: {}", it.place(), words(&it.state)));
         let unknown = snapshot.unreadable.iter().map(|entry| {

@@ -1,11 +1,14 @@
 //! Small questions to an API server, and what its answers mean.
 
+use fleet_client::query::{ApiError, Form, Query};
 use fleet_client::{found, has_code, status};
+use fleet_core::json::Node;
 use k8s_openapi::{
     api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
-use kube::{Api, Client, api::PostParams};
+use kube::{Api, Client, api::PostParams, core::Status};
+use serde::de::DeserializeOwned;
 
 /// Whether the client's user has this right.
 pub async fn may(client: &Client, right: ResourceAttributes) -> kube::Result<bool> {
@@ -24,6 +27,34 @@ pub fn optional<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
     match result {
         Err(error) if has_code(&error, 403) => Ok(None),
         other => found(other),
+    }
+}
+
+pub fn secrets_in(namespace: &str, form: Form) -> Query {
+    Query::new(format!("/api/v1/namespaces/{namespace}/secrets"), form)
+}
+
+/// The error has only the object's name, as serde's own could quote a credential.
+pub(crate) fn decode<K: DeserializeOwned>(object: Node<'_>) -> Result<K, ApiError> {
+    object.decode().ok_or_else(|| {
+        let name = object
+            .get("metadata")
+            .get("name")
+            .text()
+            .unwrap_or_default();
+        ApiError::Failed(format!("cannot decode the object {name:?}"))
+    })
+}
+
+/// The failure of a [`Query`], as that of any other request.
+pub fn query_failure(error: ApiError) -> kube::Error {
+    match error {
+        ApiError::Refused { code, message } => kube::Error::Api(
+            Status::failure(&message, "")
+                .with_code(code.as_u16())
+                .boxed(),
+        ),
+        failure => kube::Error::Service(failure.into()),
     }
 }
 
@@ -73,8 +104,6 @@ pub fn referenced_name(reference: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
-    use kube::core::Status;
-
     use super::*;
 
     #[test]

@@ -23,6 +23,7 @@ mod error;
 mod gateway;
 pub mod guard;
 pub mod health;
+mod holdings;
 mod hooks;
 pub mod identity;
 pub mod import;
@@ -53,6 +54,7 @@ pub use self::{
     dry_run::DryRun,
     error::Error,
     gateway::Gateway,
+    holdings::Holdings,
     hooks::Hooks,
     progress::{Dependent, Notice, Progress},
     registry::{Deletion, Options, Registry},

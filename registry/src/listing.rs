@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt, api::ListParams};
 use rayon::prelude::*;
 
-use crate::{api::optional, error::Result, snapshot::Snapshot};
+use crate::{api::optional, error::Result, reservation::Reservation, snapshot::Snapshot};
 
 /// What a listing keeps of each cluster.
 pub(crate) trait Kept: Send + Sized {
@@ -82,17 +82,22 @@ pub(crate) async fn snapshot(
     managed: &Api<ManagedCluster>,
 ) -> Result<Option<Snapshot>> {
     // In this order, a reservation that is filled meanwhile is seen at least once.
-    let reserved = ListParams::default().labels(label::RESERVED_BY);
-    let Some(reserved) = optional(secrets.list(&reserved).await)? else {
+    let Some(reservations) = reservations(secrets).await? else {
         return Ok(None);
     };
-    let reservations = reserved
-        .into_iter()
-        .filter_map(|secret| secret.try_into().ok());
-    Ok(Some(Snapshot::new(
-        reservations.collect(),
-        clusters(secrets, managed, None).await?,
-    )))
+    let clusters = clusters(secrets, managed, None).await?;
+    Ok(Some(Snapshot::new(reservations, clusters)))
+}
+
+/// `None` if the user may not list the Secrets.
+pub(crate) async fn reservations(secrets: &Api<Secret>) -> Result<Option<Vec<Reservation>>> {
+    let reserved = ListParams::default().labels(label::RESERVED_BY);
+    let reserved = optional(secrets.list(&reserved).await)?;
+    Ok(reserved.map(|all| {
+        all.into_iter()
+            .filter_map(|it| it.try_into().ok())
+            .collect()
+    }))
 }
 
 async fn list<T: Kept>(

@@ -7,6 +7,7 @@ use fleet_core::{ClusterName, Server, keys, secret::SecretView};
 use fleet_tools::{
     Cluster, Member, Tool,
     argocd::ApplicationSet,
+    copies::Clusters,
     ocm::ManagedCluster,
     rules::all_users,
     usage::{Source, Usage, UsageUnknown, Use},
@@ -26,6 +27,7 @@ use crate::{
     dry_run::DryRun,
     error::{Context, Error, Result},
     gateway::Gateway,
+    holdings::{Holding, Holdings, Place},
     hooks::Hooks,
     listing::{self, Kept},
     namespace,
@@ -34,7 +36,7 @@ use crate::{
     settings::Settings,
     single_flight::SingleFlight,
     snapshot::Snapshot,
-    usage::scan_sources,
+    usage::{scan_sources, scan_sources_about},
 };
 
 pub struct Options {
@@ -57,12 +59,15 @@ pub struct Registry {
     pub server: Server,
     pub settings: Settings,
     pub options: Options,
+    /// A controller puts the ones that it follows here.
+    pub holdings: Arc<Holdings>,
     id: OnceCell<Option<String>>,
     hooks: OnceCell<Hooks>,
     may_update: OnceCell<bool>,
     usage: OnceCell<Result<Usage, UsageUnknown>>,
     application_sets: OnceCell<Result<Vec<ApplicationSet>, UsageUnknown>>,
     snapshots: SingleFlight<Option<Arc<Snapshot>>>,
+    reservations: SingleFlight<Option<Vec<Reservation>>>,
     copies: SingleFlight<Arc<CopySnapshot>>,
     strays: OnceCell<Vec<Secret>>,
 }
@@ -84,12 +89,14 @@ impl Registry {
             server,
             settings,
             options,
+            holdings: Arc::default(),
             id: OnceCell::new(),
             hooks: OnceCell::new(),
             may_update: OnceCell::new(),
             usage: OnceCell::new(),
             application_sets: OnceCell::new(),
             snapshots: SingleFlight::default(),
+            reservations: SingleFlight::default(),
             copies: SingleFlight::default(),
             strays: OnceCell::new(),
         }
@@ -134,19 +141,28 @@ impl Registry {
 
     /// Who uses each cluster.
     pub async fn usage(&self) -> Result<&Usage, UsageUnknown> {
-        let scan = || async {
-            if let Some(broken) = &self.settings.broken_policy {
-                return Err(UsageUnknown::new("the usage rules", broken));
-            }
-            let mut sources = Source::all(&self.settings.policy);
-            sources.extend(self.integration_sources()?);
-            scan_sources(&self.client, sources).await
-        };
+        let scan = || async { scan_sources(&self.client, self.usage_sources()?).await };
         self.usage
             .get_or_init(scan)
             .await
             .as_ref()
             .map_err(Clone::clone)
+    }
+
+    fn usage_sources(&self) -> Result<Vec<Source>, UsageUnknown> {
+        if let Some(broken) = &self.settings.broken_policy {
+            return Err(UsageUnknown::new("the usage rules", broken));
+        }
+        let mut sources = Source::all(&self.settings.policy);
+        sources.extend(self.integration_sources()?);
+        Ok(sources)
+    }
+
+    /// [`Self::uses_of`], for a command that only shows them, and for one cluster. It reads no other
+    /// cluster's copies.
+    pub async fn uses_of_one(&self, cluster: &str) -> Result<Vec<Use>, UsageUnknown> {
+        let usage = scan_sources_about(&self.client, self.usage_sources()?, Some(cluster)).await?;
+        all_users(cluster, &usage, self.application_sets().await?)
     }
 
     /// All that a detach of the cluster would harm: its users, and the Applications that
@@ -270,6 +286,28 @@ impl Registry {
         self.snapshots.fresh(self.take_snapshot()).await
     }
 
+    /// As [`Self::snapshot`], but it has only the reservations and the wanted clusters' holdings.
+    pub(crate) async fn snapshot_of(
+        &self,
+        is_wanted: impl Fn(&Holding) -> bool,
+    ) -> Result<Option<Snapshot>> {
+        let read = async {
+            // In this order, a reservation that is filled meanwhile is seen at least once.
+            let secrets = self.secrets();
+            let Some(reserved) = self
+                .reservations
+                .fresh(listing::reservations(&secrets))
+                .await?
+            else {
+                return Ok(None);
+            };
+            let place = Place::Clusters(self.namespace().to_owned());
+            let clusters = self.holdings.select(&self.client, place, is_wanted).await?;
+            Ok::<_, Error>(Some(Snapshot::of_holdings(reserved, &clusters)))
+        };
+        read.await.context("cannot list the clusters")
+    }
+
     /// The registry at any time during this command. Never a ground for revoking anything.
     pub(crate) async fn earlier_snapshot(&self) -> Result<Option<Arc<Snapshot>>> {
         self.snapshots.any(self.take_snapshot()).await
@@ -282,11 +320,18 @@ impl Registry {
 
     /// The clusters' copies, from a read that begins after this call.
     pub async fn copies(&self) -> Result<Arc<CopySnapshot>> {
-        let read = async {
-            let snapshot = CopySnapshot::read(&self.client, &self.settings, self.namespace()).await;
-            snapshot.map(Arc::new).context("cannot list the copies")
-        };
+        let read = async { self.read_copies(None).await.map(Arc::new) };
         self.copies.fresh(read).await
+    }
+
+    /// As [`Self::copies`], but only good for how the copies of these clusters stand.
+    pub async fn copies_of(&self, clusters: &Clusters) -> Result<CopySnapshot> {
+        self.read_copies(Some(clusters)).await
+    }
+
+    async fn read_copies(&self, only: Option<&Clusters>) -> Result<CopySnapshot> {
+        let read = CopySnapshot::read(&self.client, &self.settings, self.namespace(), only);
+        read.await.context("cannot list the copies")
     }
 
     /// The copies outside the namespaces that are published to, if the user may list them.

@@ -1,12 +1,14 @@
 //! The registry as one list found it, indexed for the questions that operations ask of it.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use fleet_core::{keys::annotation, minted::Minted};
 use fleet_tools::Cluster;
 
 use crate::{
     api::Revision,
+    holdings::Holding,
     identity::{Identity, IdentityIndex},
     reservation::Reservation,
 };
@@ -51,6 +53,20 @@ impl Snapshot {
                 snapshot
                     .members
                     .insert(cluster.name(), &Identity::of(&cluster));
+            }
+        }
+        snapshot
+    }
+
+    /// Knows only these clusters, and of those only their tokens and revisions.
+    pub fn of_holdings(reservations: Vec<Reservation>, clusters: &[Arc<Holding>]) -> Self {
+        let mut snapshot = Self::new(reservations, Vec::new());
+        for cluster in clusters {
+            let revision = cluster.revision.clone();
+            (snapshot.revisions).extend(revision.map(|it| (it, cluster.name.clone())));
+            if let Some((account, secret)) = cluster.token.clone() {
+                let holders = snapshot.holders.entry(account).or_default();
+                holders.push((cluster.name.clone(), secret));
             }
         }
         snapshot

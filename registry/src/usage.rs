@@ -14,9 +14,22 @@ pub use self::collection::Collection;
 
 /// Reads each source afresh. Whatever the hub acknowledged before the call is in the result.
 pub async fn scan_sources(client: &Client, sources: Vec<Source>) -> Result<Usage, UsageUnknown> {
+    scan_sources_about(client, sources, None).await
+}
+
+/// As [`scan_sources`], but without the copies of any other `cluster`.
+pub(crate) async fn scan_sources_about(
+    client: &Client,
+    sources: Vec<Source>,
+    cluster: Option<&str>,
+) -> Result<Usage, UsageUnknown> {
     let scans = sources.into_iter().map(|source| async move {
         match Collection::locate(&source, client).await? {
-            Some(collection) => collection.scan(client).await,
+            Some(collection) => {
+                let parts = collection.parts_about(cluster);
+                let scans = try_join_all(parts.iter().map(|part| part.scan(client)));
+                Ok::<_, UsageUnknown>(scans.await?.into_iter().collect())
+            }
             None => Ok(Usage::default()),
         }
     });

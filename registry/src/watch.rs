@@ -124,7 +124,7 @@ where
 }
 
 /// The items of the stream that `start` made for the latest of `keys`. It never ends.
-fn switch<K, T: Send + 'static>(
+pub(crate) fn switch<K, T: Send + 'static>(
     keys: BoxStream<'static, K>,
     start: impl Fn(K) -> BoxStream<'static, T>,
 ) -> impl Stream<Item = T> {

@@ -30,6 +30,24 @@ pub fn cluster_secret(name: &str, member: &Kubeconfig) -> Result<Value> {
     }))
 }
 
+/// The size of a [`helm_release`]'s data.
+pub const HELM_RELEASE_BYTES: usize = 150_000;
+
+/// The Secret in which Helm keeps one revision of a release.
+pub fn helm_release(namespace: &str, number: usize) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {
+            "name": format!("sh.helm.release.v1.app-{number}.v1"),
+            "namespace": namespace,
+            "labels": {"owner": "helm", "name": format!("app-{number}"), "status": "deployed"},
+        },
+        "type": "helm.sh/release.v1",
+        "stringData": {"release": "H4sI".repeat(HELM_RELEASE_BYTES / 4)},
+    })
+}
+
 /// A KubeVela Application whose topology policy names `clusters`.
 pub fn application(namespace: &str, name: &str, clusters: &[&str]) -> Value {
     json!({

@@ -79,6 +79,7 @@ type Rule = Arc<dyn Fn(&Seen) -> Action + Send + Sync>;
 #[derive(Default)]
 struct Faults {
     seen: Vec<Seen>,
+    answered_bytes: usize,
     rule: Option<Rule>,
     writes_left: Option<usize>,
     refusing: bool,
@@ -167,8 +168,15 @@ impl Proxy {
         self.requests().into_iter().filter(Seen::is_write).collect()
     }
 
+    /// The size of the server's answers and watch events since the last [`Self::forget`].
+    pub fn answered_bytes(&self) -> usize {
+        lock(&self.switches.faults).answered_bytes
+    }
+
     pub fn forget(&self) {
-        lock(&self.switches.faults).seen.clear();
+        let mut faults = lock(&self.switches.faults);
+        faults.seen.clear();
+        faults.answered_bytes = 0;
     }
 
     /// Decides on each request from now on.
@@ -217,6 +225,7 @@ impl Proxy {
         let mut faults = lock(&self.switches.faults);
         *faults = Faults {
             seen: std::mem::take(&mut faults.seen),
+            answered_bytes: faults.answered_bytes,
             ..Faults::default()
         };
         self.switches.watches_held.send_replace(false);

@@ -131,6 +131,7 @@ impl Inventory<'_> {
                 }
             });
         };
+        let cluster = &cluster;
         if name.len() > MAX_LABEL_VALUE {
             return Step::Blocked(Obstacle::LongName);
         }

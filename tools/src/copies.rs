@@ -5,6 +5,7 @@
 //! copy needs next. The `publish` controller carries that out. Commands ask the same plan, and so
 //! know what the controller is going to do.
 
+mod clusters;
 mod destination;
 pub mod marks;
 mod obstacle;
@@ -16,7 +17,8 @@ mod tests;
 
 pub(crate) use self::render::MAX_LABEL_VALUE;
 pub use self::{
-    destination::{Clusters, Destination, Found, Step, data_alone},
+    clusters::Clusters,
+    destination::{Destination, Found, Step, data_alone},
     marks::{cluster_of, is_importing},
     obstacle::Obstacle,
     record::{CopyRecord, CopyRecords},

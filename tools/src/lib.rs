@@ -15,6 +15,7 @@ mod cluster;
 pub mod copies;
 pub mod integrations;
 mod member;
+pub mod packed;
 pub mod rules;
 mod tool;
 pub mod usage;

@@ -75,10 +75,6 @@ impl<T, K: Clone + Ord + Hash> Store<T, K> {
         self.objects.get(key)
     }
 
-    pub fn get_mut(&mut self, key: &K) -> Option<&mut T> {
-        self.objects.get_mut(key)
-    }
-
     /// Gives the keys that `event` concerns.
     pub fn apply(&mut self, event: Event<(K, T)>) -> BTreeSet<K> {
         if self.is_listed() {

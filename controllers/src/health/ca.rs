@@ -5,7 +5,6 @@ use fleet_client::explain;
 use fleet_core::connection::CaBundle;
 use fleet_registry::ca;
 use fleet_tools::Cluster;
-use kube::Client;
 
 use crate::capi;
 use crate::hub::Hub;
@@ -15,12 +14,13 @@ pub fn stored(cluster: &Cluster) -> Option<CaBundle> {
     cluster.secret()?.contents().ok()?.server()?.ca().cloned()
 }
 
-/// `verified` is the connection of a probe that has passed. Without one, the member is not asked.
-pub async fn follow(hub: &Hub, probed: &Cluster, verified: Option<Client>) {
+/// Stores the CAs that a member which has passed its probe has `published`. Without those, as after
+/// a TLS failure, only Cluster API is asked.
+pub async fn follow(hub: &Hub, probed: &Cluster, published: Option<CaBundle>) {
     let registry = hub.registry();
     let work = async {
-        let bundle = match verified {
-            Some(member) => ca::published(&member).await,
+        let bundle = match published {
+            Some(bundle) => Some(bundle),
             None => capi::ca::of(hub, probed).await?,
         };
         if let Some(bundle) = bundle {

@@ -8,7 +8,7 @@ use fleet_core::secret::SecretView;
 use fleet_core::version::Version;
 use fleet_tools::Cluster;
 use fleet_tools::ocm::ManagedCluster;
-use k8s_openapi::ByteString;
+use fleet_tools::packed::PackedSecret;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
@@ -36,38 +36,15 @@ pub enum ProbeTarget {
     Managed(Box<ManagedCluster>),
 }
 
-/// A Secret in half the memory that its maps would take.
-#[derive(PartialEq)]
-pub struct PackedSecret {
-    /// As JSON.
-    metadata: Box<[u8]>,
-    data: Box<[KeyAndValue]>,
-}
-
-type KeyAndValue = (&'static str, Box<[u8]>);
-
-impl PackedSecret {
-    /// Keeps only what a probe reads.
-    fn new(secret: &Secret) -> Self {
-        let stored = SecretView::from(secret).data;
-        let value = |key| Some((key, stored.get(key)?.0.as_slice().into()));
-        // Text and maps always serialise.
-        let metadata = serde_json::to_vec(&essentials(secret)).unwrap_or_default();
-        Self {
-            metadata: metadata.as_slice().into(),
-            data: data::CONNECTION.into_iter().filter_map(value).collect(),
-        }
-    }
-
-    fn unpack(&self) -> Secret {
-        let data = self.data.iter();
-        let data = data.map(|(key, value)| (key.to_string(), ByteString(value.to_vec())));
-        Secret {
-            metadata: serde_json::from_slice(&self.metadata).unwrap_or_default(),
-            data: Some(data.collect()),
-            ..Secret::default()
-        }
-    }
+/// Keeps only what a probe reads.
+fn pack(mut secret: Secret) -> PackedSecret {
+    let mut data = secret.data.take().unwrap_or_default();
+    data.retain(|key, _| data::CONNECTION.contains(&key.as_str()));
+    PackedSecret::new(Secret {
+        metadata: essentials(&secret),
+        data: Some(data),
+        ..Secret::default()
+    })
 }
 
 impl WatchedObject {
@@ -91,7 +68,7 @@ impl WatchedObject {
         let annotations = cluster.metadata().annotations.as_ref();
         let version = annotations.and_then(Version::recorded_in);
         let target = match cluster {
-            Cluster::Secret(secret) => ProbeTarget::Secret(PackedSecret::new(&secret)),
+            Cluster::Secret(secret) => ProbeTarget::Secret(pack(*secret)),
             Cluster::Managed { mut cluster, .. } => {
                 cluster.metadata = essentials(&*cluster);
                 ProbeTarget::Managed(cluster)

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fleet_client::explain;
 use fleet_client::probe::{Failure, Proof, Reason, within};
+use fleet_core::connection::CaBundle;
 use fleet_core::version::Version;
 use fleet_registry::health;
 use fleet_registry::probe::{Measured, probe};
@@ -12,17 +13,23 @@ use fleet_tools::Cluster;
 use kube::Client;
 use tokio::sync::Semaphore;
 use tokio::sync::watch::Receiver;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::freshness::{StaleGuard, StaleGuards};
 use super::member::{Member, ProbeTarget};
+use super::overload::with_delay_noted;
 use super::verdict::History;
 use super::{Settings, ca};
-use crate::hub::{Hub, reference};
+use crate::hub::{Hub, TIMEOUT, reference};
 use crate::runtime::{ClusterGauge, Key, Series};
 
 /// When a network fails, thousands of verdicts change together.
 const WRITES_AT_ONCE: usize = 16;
+/// Each probe has a connection and a handshake, so thousands that are due together, as after a
+/// pause, would starve each other.
+const PROBES_AT_ONCE: usize = 128;
+/// After this long a probe makes room for the next, so that members which hang delay no others much.
+const TURN: Duration = Duration::from_secs(1);
 const ACTION: &str = "Probe";
 
 pub struct Monitor {
@@ -31,6 +38,7 @@ pub struct Monitor {
     up: ClusterGauge,
     ca_expiry: ClusterGauge,
     writes: Semaphore,
+    probes: Semaphore,
 }
 
 /// What a member's task knows.
@@ -41,6 +49,8 @@ struct State {
     guards: StaleGuards,
     /// Held while the recorded verdict is an earlier leader's, or one that could not be replaced.
     stale: Option<StaleGuard>,
+    /// Whether the last probe failed through this process's own overload.
+    was_overloaded: bool,
 }
 
 impl Monitor {
@@ -56,6 +66,7 @@ impl Monitor {
             up: up.clone(),
             ca_expiry: ca_expiry.clone(),
             writes: Semaphore::new(WRITES_AT_ONCE),
+            probes: Semaphore::new(PROBES_AT_ONCE),
         }
     }
 
@@ -79,15 +90,19 @@ impl Monitor {
             ca_expiry: self.ca_expiry.series(&key.name),
             guards,
             stale,
+            was_overloaded: false,
         };
         sleep(delay).await;
         let mut changes = latest.clone();
         while latest.has_changed().is_ok() {
-            let (member, started) = (Arc::clone(&latest.borrow()), Instant::now());
+            let member = Arc::clone(&latest.borrow());
             let probed = Arc::clone(&member);
             let probe_and_wait = async {
+                let permit = self.probes.acquire().await.ok();
+                let started = Instant::now();
                 // Boxed, or each task would keep room for a probe while it sleeps.
-                Box::pin(self.examine(probed, &latest, &mut state)).await;
+                let examine = Box::pin(self.examine(probed, &latest, &mut state));
+                Box::pin(holding_for_a_turn(permit, examine)).await;
                 sleep_until(started + self.interval()).await;
             };
             tokio::select! {
@@ -109,21 +124,11 @@ impl Monitor {
         )
     }
 
-    async fn follow_ca(
-        &self,
-        member: &Member,
-        failure: Option<Reason>,
-        verified: Option<Client>,
-        expiry: &Series,
-    ) {
-        let cluster = member.cluster();
-        let Some(ends) = ca::stored(&cluster).and_then(|it| it.expires()) else {
-            return expiry.unset();
-        };
-        expiry.set(ends.as_second());
-        if verified.is_some() || failure == Some(Reason::Tls) {
-            ca::follow(&self.hub, &cluster, verified).await;
-        }
+    /// The CAs that the member publishes, if it has passed and the hub verifies it by a stored CA.
+    async fn published_ca(&self, verified: Option<Client>, has_ca: bool) -> Option<CaBundle> {
+        let member = verified.filter(|_| has_ca)?;
+        let ask = fleet_registry::ca::published(&member);
+        fleet_client::within(TIMEOUT, ask).await.ok()?
     }
 
     async fn examine(
@@ -133,32 +138,68 @@ impl Monitor {
         state: &mut State,
     ) {
         let started = Instant::now();
-        // Each step is boxed, so that thousands which wait to write hold no room for either.
-        let (outcome, verified) = Box::pin(self.probe(&member)).await;
+        // Each step is boxed, so that thousands which wait to write hold no room for any.
+        let probe = with_delay_noted(self.settings.health_timeout, self.probe(&member));
+        let ((outcome, verified), was_held_up) = Box::pin(probe).await;
 
-        let recorded = Arc::clone(&latest.borrow());
-        let failure = outcome.as_ref().err().map(|failure| failure.reason);
-        let mut is_stored = true;
-        if let Some(verdict) = state.history.judge(recorded.verdict.as_deref(), failure) {
-            state.up.set((verdict == Cluster::HEALTHY).into());
-            let stored = self.store(&member, &recorded, &verdict, &outcome).await;
-            if let Err(error) = &stored {
+        let is_overloaded = (outcome.as_ref()).is_err_and(|it| was_held_up || it.is_our_own);
+        let was_overloaded = std::mem::replace(&mut state.was_overloaded, is_overloaded);
+        if is_overloaded {
+            // Two failures would have changed the verdict, so it can no longer be vouched for.
+            if was_overloaded && state.stale.is_none() {
                 tracing::warn!(
                     cluster = member.cluster().name(),
-                    verdict,
-                    error = explain(error),
-                    "cannot record the verdict"
+                    "too short of CPU time or open files to probe; raise the Pod's resources"
                 );
+                state.stale = Some(state.guards.hold());
             }
-            is_stored = stored.is_ok();
-            let misleads =
-                !is_stored && recorded.verdict.as_ref().is_some_and(|old| *old != verdict);
-            state.stale = misleads.then(|| state.guards.hold());
+            return self.hub.context.record_reconcile(false, started.elapsed());
         }
-        self.hub
-            .context
-            .record_reconcile(is_stored, started.elapsed());
-        Box::pin(self.follow_ca(&member, failure, verified, &state.ca_expiry)).await;
+
+        let ends = ca::stored(&member.cluster()).and_then(|it| it.expires());
+        match ends {
+            Some(ends) => state.ca_expiry.set(ends.as_second()),
+            None => state.ca_expiry.unset(),
+        }
+        let record = async {
+            let is_stored = self.record(&member, latest, &outcome, state).await;
+            (self.hub.context).record_reconcile(is_stored, started.elapsed());
+        };
+        // Together, so that the connection is closed while the verdict waits to be written.
+        let ask = Box::pin(self.published_ca(verified, ends.is_some()));
+        let ((), published) = tokio::join!(record, ask);
+        let has_failed_tls = outcome.is_err_and(|it| it.reason == Reason::Tls);
+        if published.is_some() || has_failed_tls && ends.is_some() {
+            Box::pin(ca::follow(&self.hub, &member.cluster(), published)).await;
+        }
+    }
+
+    /// Judges the member after one more probe. Says whether the hub has that verdict, if any.
+    async fn record(
+        &self,
+        member: &Member,
+        latest: &Receiver<Arc<Member>>,
+        outcome: &Result<Proof, Failure>,
+        state: &mut State,
+    ) -> bool {
+        let recorded = Arc::clone(&latest.borrow());
+        let failure = outcome.as_ref().err().map(|failure| failure.reason);
+        let Some(verdict) = state.history.judge(recorded.verdict.as_deref(), failure) else {
+            return true;
+        };
+        state.up.set((verdict == Cluster::HEALTHY).into());
+        let stored = self.store(member, &recorded, &verdict, outcome).await;
+        if let Err(error) = &stored {
+            tracing::warn!(
+                cluster = member.cluster().name(),
+                verdict,
+                error = explain(error),
+                "cannot record the verdict"
+            );
+        }
+        let is_other = recorded.verdict.as_ref().is_some_and(|old| *old != verdict);
+        state.stale = (stored.is_err() && is_other).then(|| state.guards.hold());
+        stored.is_ok()
     }
 
     /// Writes what differs from the `recorded`, with an Event if the verdict has changed.
@@ -210,6 +251,14 @@ impl Monitor {
             Ok(_) => {}
         }
         Ok(())
+    }
+}
+
+/// Runs `work`, and drops `permit` when that ends or its [`TURN`] does.
+async fn holding_for_a_turn(permit: impl Send, mut work: impl Future<Output = ()> + Unpin) {
+    if timeout(TURN, &mut work).await.is_err() {
+        drop(permit);
+        work.await;
     }
 }
 

@@ -13,6 +13,7 @@ use fleet_tools::Cluster;
 use fleet_tools::copies::{Clusters, CopyRecords};
 use fleet_tools::integrations::Publish;
 use fleet_tools::ocm::ManagedCluster;
+use fleet_tools::packed::PackedSecret;
 use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -35,8 +36,7 @@ pub struct PublishContext {
 
 #[derive(Default)]
 pub struct State {
-    /// Each Secret is moved on from here into `clusters`, so that it is in memory only once.
-    cache: FleetCache<Option<Secret>, ManagedCluster>,
+    cache: FleetCache<PackedSecret, ManagedCluster>,
     clusters: Clusters,
     forced: Forced,
     subscribers: Vec<UnboundedSender<Change>>,
@@ -57,7 +57,7 @@ impl Seen {
         Self {
             namespace: clusters.namespace.clone(),
             name: name.to_owned(),
-            version: version(clusters.by_name.get(name)),
+            version: version(clusters.get(name).as_ref()),
         }
     }
 }
@@ -81,7 +81,7 @@ impl PublishContext {
         let served = served.map(|crd| crd.is_some()).boxed();
         let read_secret = |mut secret: Secret| {
             secret.metadata.managed_fields = None;
-            Some(secret)
+            PackedSecret::new(secret)
         };
         let mut events = watch::clusters(&self.hub.policy, served, read_secret, identity);
         let mut removals = JoinSet::new();
@@ -151,10 +151,10 @@ impl State {
     /// The force annotation with which the cluster of that name left, while it is current.
     pub fn forced_until(&self, name: &str) -> Option<&str> {
         let until = self.forced.until(name, Timestamp::now());
-        until.filter(|_| !self.clusters.by_name.contains_key(name))
+        until.filter(|_| !self.clusters.contains(name))
     }
 
-    fn observe(&mut self, event: ClusterEvent<Option<Secret>, ManagedCluster>) {
+    fn observe(&mut self, event: ClusterEvent<PackedSecret, ManagedCluster>) {
         if let ClusterEvent::Secret(event) = &event {
             self.note_force(event);
         }
@@ -165,7 +165,10 @@ impl State {
         );
         let names = self.cache.apply(event);
         self.clusters.namespace.clone_from(&self.cache.namespace);
-        names.iter().for_each(|name| self.merge(name));
+        for name in &names {
+            let (secret, managed) = (self.cache.secrets.get(name), self.cache.managed.get(name));
+            self.clusters.set(name, secret.cloned(), managed.cloned());
+        }
         // After a list, a copy may be left whose cluster was never seen.
         if is_list {
             return self.announce(&Change::All);
@@ -179,44 +182,33 @@ impl State {
     /// they belong to it under its new name.
     fn departed_with_accounts(
         &self,
-        event: &ClusterEvent<Option<Secret>, ManagedCluster>,
+        event: &ClusterEvent<PackedSecret, ManagedCluster>,
     ) -> Option<Cluster> {
-        let ClusterEvent::Secret(SecretEvent::Changed(Event::Delete((_, Some(last))))) = event
-        else {
+        let ClusterEvent::Secret(SecretEvent::Changed(Event::Delete((_, last)))) = event else {
             return None;
         };
-        let last = Cluster::from(last.clone());
+        let last = Cluster::from(last.unpack());
         CopyRecords::of(&last).ok()?.accounts().next()?;
-        let is_twin = |it: &Cluster| it.name() != last.name() && it.first_uid() == last.first_uid();
-        (!self.clusters.by_name.values().any(is_twin)).then_some(last)
+        let first_uid = last.first_uid().unwrap_or_default();
+        let has_twin = (self.clusters.with_first_uid(first_uid)).any(|it| it.name() != last.name());
+        (!has_twin).then_some(last)
     }
 
-    fn note_force(&mut self, event: &SecretEvent<Option<Secret>>) {
+    fn note_force(&mut self, event: &SecretEvent<PackedSecret>) {
         let now = Timestamp::now();
         match event {
             SecretEvent::Namespace(_) => self.forced = Forced::default(),
             SecretEvent::Changed(Event::Reset(listed)) => {
-                let secrets = listed.iter().flat_map(|(_, secret)| secret);
-                secrets.for_each(|secret| self.forced.stored(secret, now));
+                let secrets = listed.iter().map(|(_, secret)| secret.unpack());
+                secrets.for_each(|secret| self.forced.stored(&secret, now));
             }
-            SecretEvent::Changed(Event::Apply((_, Some(secret)))) => {
-                self.forced.stored(secret, now)
+            SecretEvent::Changed(Event::Apply((_, secret))) => {
+                self.forced.stored(&secret.unpack(), now)
             }
-            SecretEvent::Changed(Event::Delete((_, Some(last)))) => self.forced.deleted(last, now),
+            SecretEvent::Changed(Event::Delete((_, last))) => {
+                self.forced.deleted(&last.unpack(), now)
+            }
             SecretEvent::Changed(_) => {}
         }
-    }
-
-    /// Makes one cluster, or none, of the Secret and the ManagedCluster of that name.
-    fn merge(&mut self, name: &String) {
-        let earlier = match self.clusters.by_name.remove(name) {
-            Some(Cluster::Secret(secret)) => Some(*secret),
-            Some(Cluster::Managed { addon, .. }) => addon.map(|secret| *secret),
-            None => None,
-        };
-        let secret = self.cache.secrets.get_mut(name);
-        let secret = secret.and_then(|newer| newer.take().or(earlier));
-        let cluster = Cluster::from_objects(secret, self.cache.managed.get(name).cloned());
-        (self.clusters.by_name).extend(cluster.map(|cluster| (name.clone(), cluster)));
     }
 }

@@ -39,14 +39,17 @@ pub fn plan(
     name: &str,
     forced_until: Option<&str>,
 ) -> Planned {
-    let cluster = clusters.by_name.get(name).map(reference);
+    let stored = clusters.get(name);
+    let cluster = stored.as_ref().map(reference);
     let step = destination.plan(clusters, name);
     let needs_hook = match &step {
         Step::Update { copy, wanted } => copy.labels() != wanted.labels(),
         step => matches!(step, Step::Delete(_)),
     };
     let (verb, copy, fallback) = match step {
-        Step::InStep(copy) if let Some(due) = team::renew_at(copy) => return Planned::RenewAt(due),
+        Step::InStep(copy) if let Some(due) = team::renew_at(&copy) => {
+            return Planned::RenewAt(due);
+        }
         Step::Nothing | Step::InStep(_) => {
             return plan_removal(clusters, destination, name).unwrap_or(Planned::Rest(None));
         }
@@ -56,9 +59,7 @@ pub fn plan(
         Step::Delete(copy) if copy.metadata.deletion_timestamp.is_some() => {
             return Planned::Rest(None);
         }
-        Step::Blocked(Obstacle::KnownToArgoCd { .. })
-            if clusters.by_name.get(name).is_some_and(is_new) =>
-        {
+        Step::Blocked(Obstacle::KnownToArgoCd { .. }) if stored.as_ref().is_some_and(is_new) => {
             return Planned::Later;
         }
         Step::Blocked(obstacle) => {
@@ -70,7 +71,7 @@ pub fn plan(
             }));
         }
         Step::Leave { copy, registry } => {
-            let otherwise = if is_imported(copy) {
+            let otherwise = if is_imported(&copy) {
                 format!("remove its label {COPY_OF} to give it back to Argo CD")
             } else {
                 "delete the copy".to_owned()
@@ -86,12 +87,12 @@ pub fn plan(
         }
         Step::Create(wanted) => (Verb::Create, wanted, None),
         Step::Update { copy, wanted } => {
-            let fallback = data_alone(copy, &wanted);
+            let fallback = data_alone(&copy, &wanted);
             (Verb::Update, wanted, fallback)
         }
-        Step::Delete(copy) => match destination.record_before_delete(clusters, copy) {
-            Some((owner, records)) => return Planned::Record(owner.clone(), records),
-            None => (Verb::Delete, Box::new(copy.clone()), None),
+        Step::Delete(copy) => match destination.record_before_delete(clusters, &copy) {
+            Some((owner, records)) => return Planned::Record(owner, records),
+            None => (Verb::Delete, copy, None),
         },
     };
     let new_name = cluster_of(&copy).filter(|&other| other != name);
@@ -110,25 +111,25 @@ pub fn plan(
 }
 
 pub fn plan_record(clusters: &Clusters, destination: &Destination, name: &str) -> Option<Planned> {
-    let cluster = clusters.by_name.get(name)?;
-    let records = destination.record(clusters, cluster)?;
-    Some(Planned::Record(cluster.clone(), records))
+    let cluster = clusters.get(name)?;
+    let records = destination.record(clusters, &cluster)?;
+    Some(Planned::Record(cluster, records))
 }
 
 /// An account is on record before it is made, so that whoever removes it knows to look.
 fn plan_token(clusters: &Clusters, destination: &Destination, name: &str) -> Option<Planned> {
-    let (cluster, entry) = (clusters.by_name.get(name)?, &destination.entry);
-    let records = CopyRecords::of(cluster);
+    let (cluster, entry) = (clusters.get(name)?, &destination.entry);
+    let records = CopyRecords::of(&cluster);
     match records.is_ok_and(|it| !it.get(entry.kind, &entry.namespace).account) {
         true => plan_record(clusters, destination, name),
-        false => Some(Planned::RequestToken(cluster.clone())),
+        false => Some(Planned::RequestToken(cluster)),
     }
 }
 
 fn plan_removal(clusters: &Clusters, destination: &Destination, name: &str) -> Option<Planned> {
-    let cluster = clusters.by_name.get(name)?;
-    let records = destination.without_spare_account(clusters, cluster)?;
-    Some(Planned::RemoveAccount(cluster.clone(), records))
+    let cluster = clusters.get(name)?;
+    let records = destination.without_spare_account(clusters, &cluster)?;
+    Some(Planned::RemoveAccount(cluster, records))
 }
 
 fn is_new(cluster: &Cluster) -> bool {

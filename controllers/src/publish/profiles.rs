@@ -10,7 +10,9 @@ use anyhow::{Context as _, Result};
 use fleet_client::watch::{Event, Store};
 use fleet_client::within;
 use fleet_tools::clusterprofile::{self, Inventory, Profile, Step, is_ours};
+use fleet_tools::copies::Clusters;
 use fleet_tools::integrations::Publish;
+use fleet_tools::packed::Packed;
 use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -68,7 +70,7 @@ impl Publisher<'_> {
         );
         let read = |mut profile: Profile| {
             profile.metadata.managed_fields = None;
-            (profile.name_any(), profile)
+            (profile.name_any(), Packed::new(&profile))
         };
         let mut events = self.fleet.hub.context.objects(self.api.clone(), None, read);
         let (mut profiles, mut ours) = (Store::default(), BTreeSet::new());
@@ -94,22 +96,19 @@ impl Publisher<'_> {
                 }
                 Some(()) = reports.next() => {}
                 () = queue.ready(), if profiles.is_listed() => if let Some(name) = queue.take_one() {
-                    let found = profiles.get(&name);
-                    match found.is_some_and(is_ours) {
+                    let found = profiles.get(&name).and_then(Packed::unpack);
+                    match found.as_ref().is_some_and(is_ours) {
                         true => ours.insert(name.clone()),
                         false => ours.remove(&name),
                     };
-                    running.push(self.reconcile(name, found));
+                    running.push(self.reconcile(name, found.as_ref()));
                 },
             }
             if concerns_all {
                 let state = self.fleet.state();
-                let clusters = state
-                    .clusters()
-                    .into_iter()
-                    .flat_map(|it| it.by_name.keys());
-                let names = clusters.chain(profiles.keys()).chain(&ours);
-                let names = names.map(String::as_str).chain(reporter.clusters());
+                let clusters = state.clusters().into_iter().flat_map(Clusters::names);
+                let names = profiles.keys().chain(&ours).map(String::as_str);
+                let names = clusters.chain(names).chain(reporter.clusters());
                 names.for_each(|name| queue.add(name));
             }
             reporter.count(ours.len(), queue.pending() + queue.failing());
@@ -130,7 +129,7 @@ impl Publisher<'_> {
                 has_health: self.fleet.has_health,
                 has_kubeconfig,
             };
-            let about = clusters.by_name.get(&name).map(reference);
+            let about = clusters.get(&name).as_ref().map(reference);
             let about = about.or(found.map(|profile| profile.object_ref(&self.resource)));
             (
                 inventory.plan(clusters, &name, found),

@@ -7,15 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use fleet_client::watch::Event;
 use fleet_tools::copies::team::TeamToken;
-use fleet_tools::copies::{CopyRecords, Destination, Format, Found};
+use fleet_tools::copies::{Clusters, CopyRecords, Destination, Format};
 use fleet_tools::integrations::Publish;
 use fleet_tools::{Cluster, Tool};
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ObjectReference, Secret};
-use kube::{Api, ResourceExt};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::ResourceExt;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::Instrument;
@@ -23,6 +22,7 @@ use tracing::Instrument;
 use super::accounts::{self, NO_ACCOUNT, ROLE_TOO_WIDE};
 use super::fleet::PublishContext;
 use super::hook::Hook;
+use super::neighbours::{self, News};
 use super::new_queue;
 use super::planning::{Planned, plan, plan_record};
 use super::report::{Problem, Reporter};
@@ -83,9 +83,7 @@ pub async fn run(
     reporter: Reporter,
 ) -> Result<()> {
     let mut changes = fleet.subscribe();
-    let api = Api::<Secret>::namespaced(fleet.hub.context.client.clone(), &entry.namespace);
-    let read = move |secret| Found::read(entry.kind, secret);
-    let mut secrets = fleet.hub.context.objects(api, None, read);
+    let mut secrets = neighbours::watch(&fleet.hub.context, &entry);
     let mut this = Publisher {
         fleet,
         format,
@@ -102,7 +100,7 @@ pub async fn run(
                 Change::One(cluster) => this.queue.add(&cluster.name),
                 Change::All => this.add_all(),
             },
-            Some(event) = secrets.next() => this.observe(event),
+            Some(news) = secrets.next() => this.observe(news),
             Some(ended) = this.tasks.join_next() => this.end(ended.context("a write crashed")?),
             () = this.queue.ready() => this.start_next(),
         }
@@ -118,24 +116,21 @@ impl Publisher {
     fn add_all(&mut self) {
         let state = self.fleet.state();
         let clusters = state.clusters().into_iter();
-        let names = clusters.flat_map(|clusters| clusters.by_name.keys().map(String::as_str));
+        let names = clusters.flat_map(Clusters::names);
         let copied = self.destination.iter().flat_map(Destination::published);
         for name in names.chain(copied).chain(self.reporter.clusters()) {
             self.queue.add(name);
         }
     }
 
-    /// After a failure, the last whole list stands.
-    fn observe(&mut self, event: Event<Found>) {
-        let (secret, found) = match event {
-            Event::Reset(found) => {
+    fn observe(&mut self, news: News) {
+        let (secret, found) = match news {
+            News::All(found) => {
                 let new = || Destination::new(self.format, (*self.entry).clone(), []);
                 self.destination.get_or_insert_with(new).reset(found);
                 return self.add_all();
             }
-            Event::Apply(found) => (found.name.clone(), Some(found)),
-            Event::Delete(found) => (found.name, None),
-            Event::Heartbeat | Event::Failed(_) => return,
+            News::One(secret, found) => (secret, found),
         };
         let Some(destination) = &mut self.destination else {
             return;
@@ -282,7 +277,7 @@ impl Publisher {
         let (Some(clusters), Some(destination)) = (state.clusters(), &self.destination) else {
             return;
         };
-        let is_member = clusters.by_name.contains_key(cluster);
+        let is_member = clusters.contains(cluster);
         let exists = is_member.then(|| destination.has_copy(&clusters.namespace, cluster));
         state.set_kubeconfig(Key::namespaced(&self.entry.namespace, cluster), exists);
     }

@@ -7,11 +7,11 @@ use anyhow::{Context as _, Result};
 use fleet_client::explain;
 use fleet_core::login::Access;
 use fleet_registry::rotate::{self, Token};
-use fleet_registry::{DryRun, Error, Registry};
+use fleet_registry::{DryRun, Error, Holdings, Registry};
 use fleet_tools::Cluster;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch::Receiver;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Settings;
@@ -53,6 +53,7 @@ impl Metrics {
 pub struct Rotator {
     settings: Settings,
     hub: Arc<Hub>,
+    holdings: Arc<Holdings>,
     metrics: Metrics,
     /// When the next rotation may start. Its lock is the queue.
     next_start: Mutex<Instant>,
@@ -70,10 +71,16 @@ enum Tried {
 }
 
 impl Rotator {
-    pub fn new(settings: Settings, hub: Arc<Hub>, metrics: Metrics) -> Self {
+    pub fn new(
+        settings: Settings,
+        hub: Arc<Hub>,
+        holdings: Arc<Holdings>,
+        metrics: Metrics,
+    ) -> Self {
         Self {
             settings,
             hub,
+            holdings,
             metrics,
             next_start: Mutex::new(Instant::now()),
             checks: Semaphore::new(CHECKS_AT_ONCE),
@@ -100,8 +107,12 @@ impl Rotator {
                 time_left.min(LONGEST_WAIT)
             };
             if settled != state {
-                // Boxed, or each task would keep room for a rotation while it sleeps.
-                let tried = Box::pin(self.try_once(&name, time_left.is_zero())).await;
+                let tried = async {
+                    let _turn = self.turn(time_left.is_zero()).await?;
+                    // Boxed, or each task would keep room for a rotation while it waits.
+                    Box::pin(self.try_once(&name, time_left.is_zero())).await
+                };
+                let tried = tried.await;
                 match tried.unwrap_or_else(Tried::Unknown) {
                     Tried::Done => {
                         (settled, failures) = (state, 0);
@@ -134,17 +145,21 @@ impl Rotator {
             .forget(&Key::namespaced(policy.namespace(), name));
     }
 
-    /// Waits for a turn, and then goes by what the hub has at that moment.
-    async fn try_once(&self, name: &str, seems_old: bool) -> Result<Tried> {
-        let mut _check = None;
-        if seems_old {
-            let mut next_start = self.next_start.lock().await;
-            sleep_until(*next_start).await;
-            *next_start = Instant::now() + self.settings.rotate_spacing;
-        } else {
-            _check = Some(self.checks.acquire().await?);
+    /// Waits until a rotation or a check may start. A check holds the permit.
+    async fn turn(&self, seems_old: bool) -> Result<Option<SemaphorePermit<'_>>> {
+        if !seems_old {
+            return Ok(Some(self.checks.acquire().await?));
         }
-        let (registry, started) = (self.hub.registry(), Instant::now());
+        let mut next_start = self.next_start.lock().await;
+        sleep_until(*next_start).await;
+        *next_start = Instant::now() + self.settings.rotate_spacing;
+        Ok(None)
+    }
+
+    /// Goes by what the hub has at this moment.
+    async fn try_once(&self, name: &str, seems_old: bool) -> Result<Tried> {
+        let (mut registry, started) = (self.hub.registry(), Instant::now());
+        registry.holdings = Arc::clone(&self.holdings);
         let cluster = match registry.deadline().run(registry.cluster(name)).await {
             Err(Error::NoSuchCluster { .. }) => return Ok(Tried::Done),
             other => other?,

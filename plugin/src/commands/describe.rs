@@ -71,7 +71,7 @@ impl Describe {
                 .unwrap_or_default();
             (Member::from(&cluster), details(&hub, &cluster).await?)
         };
-        let uses = hub.uses_of(&self.name).err_into::<anyhow::Error>();
+        let uses = hub.uses_of_one(&self.name).err_into::<anyhow::Error>();
         let uses = (hub.deadline().run(uses).await).map(|uses| [uses, through_strays].concat());
 
         if let Some(format) = self.output {

@@ -6,6 +6,7 @@ mod health_checks;
 mod hub_checks;
 mod integration_checks;
 mod registry_checks;
+mod registry_secrets;
 mod report;
 mod revocation_checks;
 mod usage_checks;
@@ -125,11 +126,11 @@ async fn examine(hub: &Registry) -> Result<Report> {
     Ok(report)
 }
 
-/// The registry namespace's Secrets and the ManagedClusters, and whether both could be listed.
+/// The registry namespace's Secrets that concern us and the ManagedClusters, and whether both could be listed.
 async fn stored_objects(hub: &Registry, report: &mut Report) -> Result<(Vec<Cluster>, bool)> {
     let all = ListParams::default();
     let right = Permission::to("list", "secrets").within(hub.namespace());
-    let secrets = report.if_permitted("registry", right, hub.secrets().list(&all).await)?;
+    let secrets = report.if_permitted("registry", right, registry_secrets::list(hub).await)?;
     let resource = "managedclusters.cluster.open-cluster-management.io";
     let managed = hub.managed_clusters().list(&all).await;
     let managed = report

@@ -189,13 +189,16 @@ async fn chosen(hub: &Hub<'_>, entry: &integrations::Publish) -> Result<Vec<Targ
     let clusters = Clusters::new(hub.namespace(), hub.clusters(None).await?);
     let mut targets = Vec::new();
     for cluster in clusters
-        .by_name
-        .keys()
+        .names()
         .filter_map(|name| clusters.chosen(name, entry))
     {
-        match entry.kind.format().and_then(|it| it.express(cluster).err()) {
+        match entry
+            .kind
+            .format()
+            .and_then(|it| it.express(&cluster).err())
+        {
             Some(obstacle) => ui::warn(format_args!("{} gets no copy: {obstacle}", cluster.name())),
-            None => targets.push(Target::Listed(cluster.clone())),
+            None => targets.push(Target::Listed(cluster)),
         }
     }
     Ok(targets)
@@ -211,8 +214,8 @@ async fn wait_for_copies(hub: &Hub<'_>, entry: &integrations::Publish) -> Result
         );
         let clusters = Clusters::new(hub.namespace(), clusters);
         let can_be_copied = |name: &str| {
-            let both = entry.kind.format().zip(clusters.by_name.get(name));
-            both.is_none_or(|(format, cluster)| format.express(cluster).is_ok())
+            let both = entry.kind.format().zip(clusters.get(name));
+            both.is_none_or(|(format, cluster)| format.express(&cluster).is_ok())
         };
         let mut waiting = Vec::new();
         for copy in copies.all(&clusters) {

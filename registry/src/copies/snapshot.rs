@@ -6,13 +6,14 @@ use std::{
     sync::OnceLock,
 };
 
-use fleet_core::keys::annotation::COPY_LIMITS;
+use fleet_client::query::Form;
+use fleet_core::keys::{annotation::COPY_LIMITS, label::COPY_OF};
 use fleet_core::minted::Minted;
 use fleet_tools::{
     Cluster, Tool,
     argocd::origin::{belongs_to, is_imported},
     copies::{
-        Clusters, Destination, Found, Obstacle, Step,
+        Clusters, Destination, Format, Found, Obstacle, Step,
         marks::{cluster_of, other_registry},
     },
     integrations::Publish,
@@ -20,9 +21,9 @@ use fleet_tools::{
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use kube::{Client, ResourceExt};
 
-use super::strays;
+use super::{Part, can_be_labelled, strays};
 use crate::{api::optional, settings::Settings};
 
 #[derive(Default)]
@@ -46,16 +47,20 @@ pub(crate) struct Holder {
     pub is_stray: bool,
 }
 
+/// The minted token that `copy` holds, if any.
+pub(crate) fn token_in(copy: &Secret) -> Option<Minted> {
+    Minted::of_credential(&Tool::of_copy(copy)?.format()?.connection(copy)?.credential)
+}
+
 impl Holder {
     /// The minted token that `copy` holds, if any.
     pub fn of(copy: &Secret, is_stray: bool) -> Option<(Minted, Self)> {
-        let held = Tool::of_copy(copy)?.format()?.connection(copy)?;
         let holder = Self {
             copy: format!("{}/{}", copy.namespace()?, copy.name_any()),
             cluster: cluster_of(copy)?.to_owned(),
             is_stray,
         };
-        Some((Minted::of_credential(&held.credential)?, holder))
+        Some((token_in(copy)?, holder))
     }
 }
 
@@ -96,39 +101,35 @@ pub enum Lag {
 
 impl CopySnapshot {
     /// Every read is consistent. The entries count only for the registry that the policy names.
-    pub async fn read(hub: &Client, settings: &Settings, registry: &str) -> kube::Result<Self> {
+    ///
+    /// With `only`, it may lack all but what [`Self::of`] needs for those clusters, and the strays
+    /// outside the entries' namespaces.
+    pub async fn read(
+        hub: &Client,
+        settings: &Settings,
+        registry: &str,
+        only: Option<&Clusters>,
+    ) -> kube::Result<Self> {
         let entries = strays::entries(settings, registry);
-        let namespaces = entries.iter().map(|(_, entry)| entry.namespace.as_str());
-        let namespaces: BTreeSet<_> = namespaces.collect();
-
-        let lists = namespaces.iter().map(|&namespace| async move {
-            let secrets = Api::<Secret>::namespaced(hub.clone(), namespace);
-            let listed = optional(secrets.list(&ListParams::default()).await)?;
-            Ok((namespace, listed))
+        let reads = entries.iter().map(async |&(format, entry)| {
+            optional(read_destination(hub, format, entry, only).await)
         });
         let elsewhere = strays::outside(hub, &entries);
-        let (lists, elsewhere) = futures::try_join!(try_join_all(lists), elsewhere)?;
+        let (reads, elsewhere) = futures::try_join!(try_join_all(reads), elsewhere)?;
 
         let mut snapshot = Self::default();
         let mut strays = Vec::from_iter(elsewhere.into_iter().flatten());
-        for (namespace, listed) in lists {
-            let here = || entries.iter().filter(|(_, it)| it.namespace == namespace);
-            let Some(secrets) = listed else {
-                snapshot
-                    .unreadable
-                    .extend(here().map(|&(_, it)| it.clone()));
+        for (&(_, entry), read) in entries.iter().zip(reads) {
+            let Some((destination, others)) = read else {
+                snapshot.unreadable.push(entry.clone());
                 continue;
             };
-            for &(format, entry) in here() {
-                let found = secrets.iter().map(|it| Found::read(entry.kind, it.clone()));
-                snapshot
-                    .destinations
-                    .push(Destination::new(format, entry.clone(), found));
-            }
-            let is_stray = |secret: &Secret| {
-                Tool::of_copy(secret).is_some_and(|own| here().all(|(_, it)| it.kind != own))
+            snapshot.destinations.push(destination);
+            let is_stray = |copy: &Secret| {
+                Tool::of_copy(copy)
+                    .is_some_and(|it| !strays::is_covered(&entries, it, &entry.namespace))
             };
-            strays.extend(secrets.into_iter().filter(is_stray));
+            strays.extend(others.into_iter().filter(is_stray));
         }
         for copy in strays {
             let cluster = cluster_of(&copy).unwrap_or_default().to_owned();
@@ -143,14 +144,15 @@ impl CopySnapshot {
     }
 
     /// Each copy, and whether it is a stray.
-    fn copies(&self) -> impl Iterator<Item = (&Secret, bool)> {
+    fn copies(&self) -> impl Iterator<Item = (Secret, bool)> {
         let published = self.destinations.iter().flat_map(Destination::copies);
-        let strays = self.strays.values().flatten();
+        let strays = self.strays.values().flatten().cloned();
         (published.map(|copy| (copy, false))).chain(strays.map(|copy| (copy, true)))
     }
 
+    /// Among the copies that were read.
     pub(crate) fn holders_of(&self, account_uid: &str, secret: &str) -> &[Holder] {
-        let holder = |(copy, is_stray)| Holder::of(copy, is_stray);
+        let holder = |(copy, is_stray)| Holder::of(&copy, is_stray);
         let holders = self.holders.get_or_init(|| {
             let mut holders = HashMap::<_, Vec<_>>::new();
             for (token, holder) in self.copies().filter_map(holder) {
@@ -176,18 +178,19 @@ impl CopySnapshot {
 
     /// Of every copy that there is or should be. `clusters` must be the whole registry.
     pub fn all(&self, clusters: &Clusters) -> Vec<Status> {
-        let names = clusters.by_name.keys().map(String::as_str);
-        let copied = self.copies().filter_map(|(copy, _)| cluster_of(copy));
-        let names: BTreeSet<_> = names.chain(copied).collect();
+        let published = self.destinations.iter().flat_map(Destination::published);
+        let strays = self.strays.keys().map(String::as_str);
+        let names: BTreeSet<_> = clusters.names().chain(published).chain(strays).collect();
         let of_each = names.into_iter().map(|name| self.of(clusters, name));
         of_each.flatten().collect()
     }
 
     /// Of one cluster's copies.
     pub fn of(&self, clusters: &Clusters, name: &str) -> Vec<Status> {
-        let cluster = clusters.by_name.get(name);
+        let cluster = clusters.get(name);
+        let cluster = cluster.as_ref();
         let since = cluster.and_then(last_change);
-        let abandoned = |copy| {
+        let abandoned = |copy: &Secret| {
             if is_imported(copy) {
                 let has_cluster = cluster.is_some_and(|it| belongs_to(copy, it));
                 State::AbandonedImport { has_cluster }
@@ -210,14 +213,20 @@ impl CopySnapshot {
                     (Some(copy), behind(Lag::Predecessors))
                 }
                 Step::Delete(copy) => (Some(copy), behind(Lag::Unwanted)),
-                Step::Leave { copy, .. } => (Some(copy), abandoned(copy)),
-                Step::Blocked(obstacle) => (destination.copy_of(name), State::Blocked(obstacle)),
+                Step::Leave { copy, .. } => {
+                    let state = abandoned(&copy);
+                    (Some(copy), state)
+                }
+                Step::Blocked(obstacle) => (
+                    destination.copy_of(name).map(Box::new),
+                    State::Blocked(obstacle),
+                ),
             };
             Some(Status {
                 cluster: name.to_owned(),
                 kind: destination.entry.kind,
                 namespace: destination.entry.namespace.clone(),
-                secret: copy.map(ResourceExt::name_any),
+                secret: copy.map(|it| it.name_any()),
                 state,
             })
         });
@@ -234,6 +243,42 @@ impl CopySnapshot {
         });
         published.chain(strays).collect()
     }
+}
+
+/// Also gives the copies in the entry's namespace that are for another tool.
+async fn read_destination(
+    hub: &Client,
+    format: &'static dyn Format,
+    entry: &Publish,
+    only: Option<&Clusters>,
+) -> kube::Result<(Destination, Vec<Secret>)> {
+    let read = async |parts: Vec<Part>| {
+        let (mut destination, mut others) =
+            (Destination::new(format, entry.clone(), []), Vec::new());
+        for part in parts {
+            let visit = |secret| match Tool::of_copy(&secret) {
+                Some(tool) if tool != entry.kind => {
+                    destination.insert(Found::read(entry.kind, secret.clone()));
+                    others.push(secret);
+                }
+                _ => destination.insert(Found::read(entry.kind, secret)),
+            };
+            part.list(hub, visit).await?;
+        }
+        Ok::<_, kube::Error>((destination, others))
+    };
+    if let Some(clusters) = only {
+        let names = clusters.names().filter(|name| can_be_labelled(name));
+        let selector = format!("{COPY_OF} in ({})", Vec::from_iter(names).join(","));
+        let own = read(vec![Part::new(&entry.namespace, &selector, Form::Whole)]).await?;
+        if !clusters
+            .names()
+            .any(|name| own.0.depends_on_neighbours(clusters, name))
+        {
+            return Ok(own);
+        }
+    }
+    read(Part::all(entry.kind, &entry.namespace)).await
 }
 
 fn last_change(cluster: &Cluster) -> Option<Timestamp> {

@@ -35,7 +35,7 @@ use crate::{
 };
 
 /// The entries for Secrets. They count only for the registry that the policy names.
-pub(super) fn entries<'a>(
+pub(crate) fn entries<'a>(
     settings: &'a Settings,
     registry: &str,
 ) -> Vec<(&'static dyn Format, &'a Publish)> {
@@ -43,6 +43,12 @@ pub(super) fn entries<'a>(
     let entries = entries.filter(|_| settings.policy.namespace() == registry);
     let entries = entries.filter_map(|entry| Some((entry.kind.format()?, entry)));
     entries.collect()
+}
+
+/// Whether one of `entries` keeps the copies for `tool` in `namespace`.
+pub(crate) fn is_covered(entries: &[(&dyn Format, &Publish)], tool: Tool, namespace: &str) -> bool {
+    let mut entries = entries.iter().map(|(_, entry)| entry);
+    entries.any(|it| it.kind == tool && it.namespace == namespace)
 }
 
 /// The copies outside the namespaces of `entries`. `None` unless the user may list every Secret.
@@ -71,9 +77,8 @@ pub(crate) async fn list(registry: &Registry) -> Result<Vec<Secret>> {
 pub fn recorded(registry: &Registry, cluster: &Cluster) -> Result<Vec<(Tool, String)>> {
     let entries = entries(&registry.settings, registry.namespace());
     let is_stray = |&(kind, namespace): &(Tool, &str)| {
-        let mut entries = entries.iter().map(|(_, entry)| entry);
         // The namespace goes into a URL.
-        is_dns_label(namespace) && !entries.any(|it| it.kind == kind && it.namespace == namespace)
+        is_dns_label(namespace) && !is_covered(&entries, kind, namespace)
     };
     let records = records_of(cluster)?;
     let places = records.published().filter(is_stray);

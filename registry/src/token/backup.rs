@@ -41,10 +41,12 @@ pub async fn remove_expired(registry: &Registry, account: &Account) -> Result<Ve
     let (expired, current): (Vec<_>, Vec<_>) = (listed.map(|it| TokenRecord(it.metadata)))
         .partition(|token| time_left(token).is_some_and(|left| left.is_negative()));
     if !expired.is_empty() {
-        let hub = registry.snapshot().await?;
+        let hub = registry
+            .snapshot_of(super::record::bears_on(&expired))
+            .await?;
         for token in expired
             .iter()
-            .filter(|it| it.dependent(hub.as_deref()).is_none())
+            .filter(|it| it.dependent(hub.as_ref()).is_none())
         {
             if_unchanged(
                 account

@@ -9,12 +9,14 @@ use std::{collections::BTreeSet, time::Duration};
 use fleet_client::found;
 use fleet_core::minted::Minted;
 use fleet_tools::{Cluster, copies::Clusters};
+use futures::future::try_join_all;
 
 use super::record::{ACCOUNT_UID, TokenRecord};
 use crate::{
     copies::{CopySnapshot, Holder, Lag, State, strays},
     deadline::{Deadline, OutOfTime, Wait},
     error::{Context, Error, Result},
+    holdings::{Holding, Place},
     registry::Registry,
 };
 
@@ -52,22 +54,19 @@ async fn have_caught_up(
     names: &BTreeSet<&str>,
     spare: &[&TokenRecord],
 ) -> Result<Wait<bool>> {
-    let snapshot = registry.copies().await?;
+    let snapshot = registry
+        .copies_of(&read_clusters(registry, names).await?)
+        .await?;
     if let Some(entry) = snapshot.unreadable.first() {
         return Err(Error::CopiesUnknown(format!(
             "you may not list the Secrets in {}; ask for that right",
             entry.namespace
         )));
     }
-    let mut clusters = Vec::new();
-    for name in names {
-        let secret = found(registry.secrets().get(name).await);
-        let secret = secret.context("cannot read the registry")?;
-        clusters.extend(Cluster::from_objects(secret, None));
-    }
+    let clusters = read_clusters(registry, names).await?;
     // The snapshot has every stray only for a user who may list Secrets in all namespaces.
-    for cluster in &clusters {
-        for stray in strays::review(registry, cluster).await? {
+    for cluster in clusters.names().filter_map(|name| clusters.get(name)) {
+        for stray in strays::review(registry, &cluster).await? {
             let held = Holder::of(&stray, true);
             if let Some((_, holder)) = held.filter(|(it, _)| spare.iter().any(|one| is(one, it))) {
                 return Err(Error::CopyAbandoned(holder.copy));
@@ -75,12 +74,12 @@ async fn have_caught_up(
         }
     }
     // A write that the controller has yet to make may have been planned from an earlier token.
-    let clusters = Clusters::new(registry.namespace(), clusters);
-    let names = clusters.by_name.keys();
-    let statuses: Vec<_> = names
+    let statuses: Vec<_> = (clusters.names())
         .flat_map(|name| snapshot.of(&clusters, name))
         .collect();
-    let holders = spare.iter().flat_map(|token| holders(&snapshot, token));
+    let published = published_holders(registry, spare).await?;
+    let strays = spare.iter().flat_map(|token| holders(&snapshot, token));
+    let holders = strays.filter(|it| it.is_stray).chain(&published);
     if let Some(Holder { copy, is_stray, .. }) = holders.max_by_key(|holder| holder.is_stray) {
         // An obstacle in the cluster itself, unlike another Secret that is in the way, does not pass.
         let lasting = statuses.iter().find_map(|status| match &status.state {
@@ -108,6 +107,52 @@ async fn have_caught_up(
     let is_kept =
         !snapshot.destinations.is_empty() && statuses.iter().any(|it| it.secret.is_some());
     Ok(Wait::Done(is_kept))
+}
+
+async fn read_clusters(registry: &Registry, names: &BTreeSet<&str>) -> Result<Clusters> {
+    let mut clusters = Vec::new();
+    for name in names {
+        let secret = found(registry.secrets().get(name).await);
+        let secret = secret.context("cannot read the registry")?;
+        clusters.extend(Cluster::from_objects(secret, None));
+    }
+    Ok(Clusters::new(registry.namespace(), clusters))
+}
+
+/// The copies in the entries' namespaces that hold one of `tokens`, whichever cluster's they are.
+async fn published_holders(registry: &Registry, tokens: &[&TokenRecord]) -> Result<Vec<Holder>> {
+    let entries = &strays::entries(&registry.settings, registry.namespace());
+    let holds_one = |copy: &Holding| {
+        let held = copy.token.as_ref();
+        held.is_some_and(|(account, secret)| {
+            let mut named = tokens.iter().filter(|it| it.name() == secret);
+            named.any(|it| it.annotation(ACCOUNT_UID).unwrap_or_default() == account)
+        })
+    };
+    let namespaces = BTreeSet::from_iter(entries.iter().map(|(_, it)| it.namespace.as_str()));
+    let mut reads = Vec::new();
+    for namespace in namespaces {
+        reads.push(async move {
+            let place = Place::Copies(namespace.to_owned());
+            let copies = registry
+                .holdings
+                .select(&registry.client, place, holds_one)
+                .await?;
+            let holders = copies.iter().filter_map(|it| {
+                let (tool, cluster) = it.copy.clone()?;
+                Some(Holder {
+                    copy: format!("{namespace}/{}", it.name),
+                    cluster,
+                    is_stray: !strays::is_covered(entries, tool, namespace),
+                })
+            });
+            Ok::<_, kube::Error>(Vec::from_iter(holders))
+        });
+    }
+    let holders = try_join_all(reads)
+        .await
+        .context("cannot list the copies")?;
+    Ok(holders.into_iter().flatten().collect())
 }
 
 fn is(token: &TokenRecord, held: &Minted) -> bool {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::{api::Revision, progress::Dependent, snapshot::Snapshot};
+use crate::{api::Revision, holdings::Holding, progress::Dependent, snapshot::Snapshot};
 
 /// A label: the account that the token belongs to.
 pub const ACCOUNT: &str = "kubectl-fleet.dev/account";
@@ -60,15 +60,37 @@ impl TokenRecord {
 
     /// The name of a Secret on the hub that may yet be given this token.
     pub fn pending_on<'a>(&self, hub: &'a Snapshot) -> Option<&'a str> {
+        self.revisions()
+            .find_map(|it| hub.at(&Revision(it.to_owned())))
+    }
+
+    /// Those of the hub's Secrets that it is to be stored on.
+    fn revisions(&self) -> impl Iterator<Item = &str> {
         let annotations = self.0.annotations.iter().flatten();
-        let mut revisions = annotations.filter(|(key, _)| key.starts_with(MINTED_FOR));
-        revisions.find_map(|(_, revision)| hub.at(&Revision(revision.clone())))
+        let revisions = annotations.filter(|(key, _)| key.starts_with(MINTED_FOR));
+        revisions.map(|(_, revision)| revision.as_str())
     }
 
     fn predecessor<'a>(&self, among: &'a [Self]) -> Option<&'a Self> {
         among
             .iter()
             .find(|other| Some(other.name()) == self.annotation(REPLACES))
+    }
+}
+
+/// Chooses the clusters that the `dependent` of any of `tokens` goes by, and all others that hold a
+/// token of their accounts.
+pub fn bears_on<'a>(
+    tokens: impl IntoIterator<Item = &'a TokenRecord>,
+) -> impl Fn(&Holding) -> bool {
+    let (mut accounts, mut revisions) = (BTreeSet::new(), BTreeSet::new());
+    for token in tokens {
+        accounts.insert(token.annotation(ACCOUNT_UID).unwrap_or_default());
+        revisions.extend(token.revisions());
+    }
+    move |cluster| {
+        (cluster.token.as_ref()).is_some_and(|(account, _)| accounts.contains(account.as_str()))
+            || (cluster.revision.as_ref()).is_some_and(|it| revisions.contains(it.0.as_str()))
     }
 }
 

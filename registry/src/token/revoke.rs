@@ -78,13 +78,14 @@ pub async fn revoke_earlier(
         if earlier.is_empty() {
             return Ok(None);
         }
-        let hub = registry.snapshot().await?;
+        let is_wanted = record::bears_on(tokens.iter().chain([new]));
+        let hub = registry.snapshot_of(is_wanted).await?;
         let (mut spare, mut dependent_of_replaced) = (Vec::new(), None);
         for token in record::oldest_first(&tokens)
             .into_iter()
             .filter(|token| earlier.contains(token.name()))
         {
-            match token.dependent(hub.as_deref()) {
+            match token.dependent(hub.as_ref()) {
                 None => spare.push(token),
                 dependent if Some(token.name()) == replaced => dependent_of_replaced = dependent,
                 Some(_) => {}

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use fleet_client::query::{self, ApiError, Form, Query};
 use fleet_core::json::Node;
-use fleet_core::keys::{LOCAL, SYSTEM_NAMESPACE};
+use fleet_core::keys::{LOCAL, SYSTEM_NAMESPACE, label::COPY_OF};
 use fleet_tools::usage::{Entry, Scope, Source, Usage, UsageUnknown, User};
 use http::StatusCode;
 use kube::Client;
 
 use super::discovery::{api_path, discover};
+use crate::copies::can_be_labelled;
 
 /// A source at the version that the hub serves.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +21,8 @@ pub struct Collection {
     /// What messages call the objects.
     kind: Arc<str>,
     is_compact: bool,
+    /// A label selector beside the source's own.
+    narrowed: Option<String>,
 }
 
 impl Collection {
@@ -31,6 +34,7 @@ impl Collection {
             api,
             kind: kind.into(),
             is_compact: false,
+            narrowed: None,
         };
         if let Some(kind) = source.kind()
             && let Some(version) = kind.version
@@ -50,6 +54,25 @@ impl Collection {
         }
     }
 
+    /// What of it can bear on `cluster`: all but the Secrets that are copies of other clusters.
+    pub(super) fn parts_about(self, cluster: Option<&str>) -> Vec<Self> {
+        let has_copies = self
+            .source
+            .kind()
+            .is_some_and(|it| it.resource == "secrets");
+        let Some(cluster) = cluster.filter(|name| has_copies && can_be_labelled(name)) else {
+            return vec![self];
+        };
+        let part = |selector| Self {
+            narrowed: Some(selector),
+            ..self.clone()
+        };
+        vec![
+            part(format!("!{COPY_OF}")),
+            part(format!("{COPY_OF}={cluster}")),
+        ]
+    }
+
     /// How much of an object [`Self::entry`] needs.
     pub fn form(&self) -> Form {
         if self.source.kind().is_some_and(|it| it.metadata_only) {
@@ -65,9 +88,11 @@ impl Collection {
 
     fn query_in(&self, namespace: Option<&str>, form: Form) -> Query {
         let query = Query::new(self.path_in(namespace), form);
-        match self.source.kind().and_then(|kind| kind.selector) {
-            Some(selector) => query.labelled(selector),
-            None => query,
+        let own = self.source.kind().and_then(|kind| kind.selector);
+        let selectors = Vec::from_iter(own.into_iter().chain(self.narrowed.as_deref()));
+        match selectors.is_empty() {
+            true => query,
+            false => query.labelled(&selectors.join(",")),
         }
     }
 

@@ -13,3 +13,8 @@ mod revocation;
 mod rig;
 mod sequences;
 mod strays;
+
+pub use self::{
+    revocation::is_valid,
+    rig::{install_with, member},
+};

@@ -79,7 +79,9 @@ impl Copies {
     /// Whether the command that made these requests has looked at the copies, and had to look again.
     pub fn are_awaited(&self, requests: &[Seen]) -> bool {
         let list = format!("/api/v1/namespaces/{}/secrets", self.namespace);
-        requests.iter().filter(|it| it.path == list).count() > 1
+        // Each look begins with the copies of its own clusters.
+        let is_look = |it: &&Seen| it.path == list && it.query.contains("copy-of+in+");
+        requests.iter().filter(is_look).count() > 1
     }
 
     /// Lands the controller's next write if one comes at once, and gives the copies after it.

@@ -81,6 +81,12 @@ async fn answer(
         switches.disconnect.send_replace(());
         bail!("cut off");
     }
+    let counter = switches.clone();
+    let count = move |frame: Frame<Bytes>| {
+        lock(&counter.faults).answered_bytes += frame.data_ref().map_or(0, Bytes::len);
+        frame
+    };
+    let response = response.map(|body| body.map_frame(count));
     if !seen.is_watch() {
         return Ok(response.map(BodyExt::boxed_unsync));
     }

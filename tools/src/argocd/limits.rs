@@ -15,7 +15,11 @@ use super::{
     origin::{Origin, is_imported},
     secret,
 };
-use crate::{Cluster, copies::marks, integrations::Publish};
+use crate::{
+    Cluster,
+    copies::{Clusters, marks},
+    integrations::Publish,
+};
 
 const NAMESPACES: &str = "namespaces";
 const KEYS: [&str; 4] = ["project", NAMESPACES, "clusterResources", "shard"];
@@ -126,13 +130,10 @@ impl LastSeen {
     }
 
     /// Forgets the clusters that have left, once they are as many as those that stay.
-    pub fn prune<'a>(
-        &mut self,
-        clusters: impl ExactSizeIterator<Item = &'a Cluster>,
-        namespace: &str,
-    ) {
-        if self.0.len() > 2 * clusters.len() {
-            let ties = clusters.filter_map(|cluster| Tie::of_cluster(cluster, namespace));
+    pub fn prune(&mut self, clusters: &Clusters, namespace: &str) {
+        if self.0.len() > 2 * clusters.names().len() {
+            let all = clusters.names().filter_map(|name| clusters.get(name));
+            let ties = all.filter_map(|cluster| Tie::of_cluster(&cluster, namespace));
             let ties: HashSet<_> = ties.collect();
             self.0.retain(|tie, _| ties.contains(tie));
         }

@@ -1,6 +1,6 @@
 //! The names and servers that one Argo CD has.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use k8s_openapi::api::core::v1::Secret;
 
@@ -20,6 +20,16 @@ pub struct Listing {
 type Key = (&'static str, String);
 
 impl Listing {
+    /// Whether it has a server or a name that `before` lacks.
+    pub fn adds_to(&self, before: Option<&Self>) -> bool {
+        self.new_keys(before).next().is_some()
+    }
+
+    fn new_keys(&self, before: Option<&Self>) -> impl Iterator<Item = &Key> {
+        let is_new = move |key: &&Key| before.is_none_or(|before| !before.keys.contains(key));
+        self.keys.iter().filter(is_new)
+    }
+
     pub fn of(secret: &Secret) -> Option<Self> {
         if !secret::is_cluster(secret) {
             return None;
@@ -45,7 +55,8 @@ pub struct Clash<'a> {
 #[derive(Default)]
 pub struct Listings {
     by_secret: HashMap<String, Listing>,
-    by_key: HashMap<Key, BTreeSet<String>>,
+    /// Nearly always one Secret.
+    by_key: HashMap<Key, Vec<String>>,
 }
 
 impl Listings {
@@ -53,7 +64,7 @@ impl Listings {
         let before = self.by_secret.remove(secret);
         for key in before.into_iter().flat_map(|before| before.keys) {
             if let Some(secrets) = self.by_key.get_mut(&key) {
-                secrets.remove(secret);
+                secrets.retain(|it| it != secret);
                 if secrets.is_empty() {
                     self.by_key.remove(&key);
                 }
@@ -62,7 +73,7 @@ impl Listings {
         if let Some(listing) = listing {
             for key in &listing.keys {
                 let secrets = self.by_key.entry(key.clone()).or_default();
-                secrets.insert(secret.to_owned());
+                secrets.push(secret.to_owned());
             }
             self.by_secret.insert(secret.to_owned(), listing);
         }
@@ -76,10 +87,9 @@ impl Listings {
         before: Option<&Listing>,
         wanted: &Listing,
     ) -> Option<Clash<'_>> {
-        let is_new = |key: &&Key| before.is_none_or(|before| !before.keys.contains(key));
-        wanted.keys.iter().filter(is_new).find_map(|key| {
-            let mut secrets = self.by_key.get(key)?.iter();
-            let other = secrets.find(|it| Some(it.as_str()) != except)?;
+        wanted.new_keys(before).find_map(|key| {
+            let secrets = self.by_key.get(key)?.iter();
+            let other = secrets.filter(|it| Some(it.as_str()) != except).min()?;
             Some(Clash {
                 field: key.0,
                 secret: other,

@@ -1,14 +1,15 @@
 //! One `publish` entry, what its namespace holds, and what each copy there needs next.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::HashMap;
 
-use fleet_core::{Credential, keys::annotation};
+use fleet_core::Credential;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube_core::ResourceExt;
 
 use super::{
-    CopyRecord, CopyRecords, Format, Obstacle, Rendering,
+    Clusters, CopyRecord, CopyRecords, Format, Obstacle, Rendering,
+    clusters::is_chosen,
     marks::{self, cluster_of, has_other_source, other_registry},
     team::{self, TeamToken},
 };
@@ -20,36 +21,14 @@ use crate::{
         origin::{belongs_to, is_imported, is_made_from, likeliest},
     },
     integrations::Publish,
+    packed::PackedSecret,
 };
 
-/// The clusters of one registry namespace.
-#[derive(Default)]
-pub struct Clusters {
-    pub namespace: String,
-    pub by_name: BTreeMap<String, Cluster>,
-}
-
-impl Clusters {
-    pub fn new(namespace: &str, clusters: impl IntoIterator<Item = Cluster>) -> Self {
-        let named = |cluster: Cluster| (cluster.name().to_owned(), cluster);
-        Self {
-            namespace: namespace.to_owned(),
-            by_name: clusters.into_iter().map(named).collect(),
-        }
-    }
-
-    /// The cluster of that name, if `entry` is to publish it.
-    pub fn chosen(&self, name: &str, entry: &Publish) -> Option<&Cluster> {
-        self.by_name.get(name).filter(|cluster| {
-            entry.selects(cluster.labels()) && cluster.annotation(annotation::TRIAL_FOR).is_none()
-        })
-    }
-}
-
 /// What a destination keeps of any Secret in its namespace. Of those that are not its copies, no data.
+#[derive(Clone)]
 pub struct Found {
     pub name: String,
-    copy: Option<Box<Secret>>,
+    copy: Option<PackedSecret>,
     listing: Option<Listing>,
 }
 
@@ -60,35 +39,42 @@ impl Found {
             listing: Listing::of(&secret).filter(|_| tool == Tool::ArgoCd),
             copy: (Tool::of_copy(&secret) == Some(tool)).then(|| {
                 secret.metadata.managed_fields = None;
-                secret.into()
+                PackedSecret::new(secret)
             }),
         }
     }
 }
 
+/// A copy, and what is asked of it too often to unpack it each time.
+struct Kept {
+    secret: PackedSecret,
+    cluster: String,
+    has_team_token: bool,
+}
+
 /// What one cluster's copy needs next. Not `Debug`: it holds the credential.
-pub enum Step<'a> {
+pub enum Step {
     /// It has none, and is to have none.
     Nothing,
-    InStep(&'a Secret),
+    InStep(Box<Secret>),
     Create(Box<Secret>),
     /// After a rename, `wanted` may be the copy of the cluster's new name.
     Update {
-        copy: &'a Secret,
+        copy: Box<Secret>,
         wanted: Box<Secret>,
     },
     /// The copy, which may be yet to be made, needs a new token of its team account.
     NeedsToken {
         /// After a rename, this may be the cluster under its new name.
         cluster: String,
-        copy: Option<&'a Secret>,
+        copy: Option<Box<Secret>>,
     },
     /// The cluster has left the registry or the selector. Another may have its name by now.
-    Delete(&'a Secret),
+    Delete(Box<Secret>),
     /// The copy comes from another registry namespace, of which nothing is known here.
     Leave {
-        copy: &'a Secret,
-        registry: &'a str,
+        copy: Box<Secret>,
+        registry: String,
     },
     Blocked(Obstacle),
 }
@@ -113,9 +99,10 @@ pub fn data_alone(copy: &Secret, wanted: &Secret) -> Option<Box<Secret>> {
 }
 
 /// For a Secret whose import has been overtaken: it is still Argo CD's own.
-fn give_back(copy: &Secret) -> Step<'_> {
+fn give_back(copy: &Secret) -> Step {
     let mut wanted = Box::new(copy.clone());
     marks::disown(&mut wanted);
+    let copy = copy.clone().into();
     Step::Update { copy, wanted }
 }
 
@@ -123,9 +110,9 @@ pub struct Destination {
     pub entry: Publish,
     format: &'static dyn Format,
     /// Every Secret in the namespace by name, whole if it is a copy.
-    secrets: HashMap<String, Option<Box<Secret>>>,
-    /// The names of each cluster's copies. Only a clone by hand makes a second.
-    copies: HashMap<String, BTreeSet<String>>,
+    secrets: HashMap<String, Option<Kept>>,
+    /// The names of each cluster's copies, in order. Only a clone by hand makes a second.
+    copies: HashMap<String, Vec<String>>,
     listed: Listings,
     /// What is being written, and is not yet in `listed`.
     claimed: Listings,
@@ -167,38 +154,39 @@ impl Destination {
 
     pub fn insert(&mut self, found: Found) {
         self.remove(&found.name);
-        if let Some(copy) = found
-            .copy
-            .as_ref()
-            .filter(|_| self.entry.kind == Tool::ArgoCd)
-        {
-            self.last_seen.note(copy);
-        }
-        if let Some(cluster) = found.copy.as_deref().and_then(cluster_of) {
-            let held = found
-                .copy
-                .as_deref()
-                .and_then(|it| TeamToken::of(it, self.format));
-            if held.map(|it| it.token).as_ref() == self.requested.get(cluster).map(|it| &it.token) {
-                self.requested.remove(cluster);
+        let kept = found.copy.and_then(|secret| {
+            let copy = secret.unpack();
+            let cluster = cluster_of(&copy)?.to_owned();
+            if self.entry.kind == Tool::ArgoCd {
+                self.last_seen.note(&copy);
             }
-            let names = self.copies.entry(cluster.to_owned()).or_default();
-            names.insert(found.name.clone());
-        }
+            if let Some(requested) = self.requested.get(&cluster)
+                && TeamToken::of(&copy, self.format).is_some_and(|it| it.token == requested.token)
+            {
+                self.requested.remove(&cluster);
+            }
+            let names = self.copies.entry(cluster.clone()).or_default();
+            names.push(found.name.clone());
+            names.sort();
+            Some(Kept {
+                secret,
+                cluster,
+                has_team_token: team::renew_at(&copy).is_some(),
+            })
+        });
         self.listed.set(&found.name, found.listing);
-        self.secrets.insert(found.name, found.copy);
+        self.secrets.insert(found.name, kept);
     }
 
     pub fn remove(&mut self, secret: &str) {
         self.listed.set(secret, None);
         self.release(secret);
-        let copy = self.secrets.remove(secret).flatten();
-        if let Some(cluster) = copy.as_deref().and_then(cluster_of)
-            && let Some(names) = self.copies.get_mut(cluster)
+        if let Some(Kept { cluster, .. }) = self.secrets.remove(secret).flatten()
+            && let Some(names) = self.copies.get_mut(&cluster)
         {
-            names.remove(secret);
+            names.retain(|name| name != secret);
             if names.is_empty() {
-                self.copies.remove(cluster);
+                self.copies.remove(&cluster);
             }
         }
     }
@@ -219,17 +207,22 @@ impl Destination {
         let mut records = CopyRecords::of(cluster).ok()?;
         let record = records.entry(entry.kind, &entry.namespace);
         let is_due = entry.cluster_role.is_some() && clusters.chosen(name, entry).is_some();
-        let holds_its_token =
-            |copy: &Secret| team::renew_at(copy).is_some() && is_made_from(copy, cluster);
-        let is_spare =
-            std::mem::take(&mut record.account) && !is_due && !self.copies().any(holds_its_token);
+        let with_token = self
+            .secrets
+            .values()
+            .flatten()
+            .filter(|it| it.has_team_token);
+        let mut with_token = with_token.map(|it| it.secret.unpack());
+        let is_spare = std::mem::take(&mut record.account)
+            && !is_due
+            && !with_token.any(|copy| is_made_from(&copy, cluster));
         is_spare.then_some(records)
     }
 
     /// Frees what is remembered of the copies of clusters that have left.
     pub fn prune(&mut self, clusters: &Clusters) {
         (self.requested).retain(|name, _| clusters.chosen(name, &self.entry).is_some());
-        (self.last_seen).prune(clusters.by_name.values(), &self.entry.namespace);
+        self.last_seen.prune(clusters, &self.entry.namespace);
     }
 
     /// Keeps other clusters off the server and name of a copy that is being written, until that
@@ -244,7 +237,7 @@ impl Destination {
 
     /// The cluster that the Secret of that name is a copy of.
     pub fn cluster_of(&self, secret: &str) -> Option<&str> {
-        cluster_of(self.secrets.get(secret)?.as_deref()?)
+        Some(&self.secrets.get(secret)?.as_ref()?.cluster)
     }
 
     /// The clusters that have a copy here, in no order.
@@ -254,60 +247,80 @@ impl Destination {
 
     /// Whether the Secret with the usual name of that cluster's copy is its copy, from `registry`.
     pub fn has_copy(&self, registry: &str, cluster: &str) -> bool {
-        let secret = self.secrets.get(&self.format.name_for(cluster));
-        secret.and_then(Option::as_deref).is_some_and(|copy| {
-            cluster_of(copy) == Some(cluster) && other_registry(copy, registry).is_none()
-        })
+        self.copy(&self.format.name_for(cluster))
+            .is_some_and(|copy| {
+                cluster_of(&copy) == Some(cluster) && other_registry(&copy, registry).is_none()
+            })
     }
 
-    pub fn copies(&self) -> impl Iterator<Item = &Secret> {
-        self.secrets.values().filter_map(Option::as_deref)
+    fn copy(&self, secret: &str) -> Option<Secret> {
+        Some(self.secrets.get(secret)?.as_ref()?.secret.unpack())
     }
 
-    pub fn copy_of(&self, cluster: &str) -> Option<&Secret> {
-        let names = self.copies.get(cluster)?;
-        let name = names.get(&self.format.name_for(cluster));
-        self.secrets.get(name.or(names.first())?)?.as_deref()
+    pub fn copies(&self) -> impl Iterator<Item = Secret> {
+        self.secrets.values().flatten().map(|it| it.secret.unpack())
     }
 
-    fn copies_of(&self, cluster: &str) -> impl Iterator<Item = &Secret> {
+    pub fn copy_of(&self, cluster: &str) -> Option<Secret> {
+        let (names, usual) = (self.copies.get(cluster)?, self.format.name_for(cluster));
+        self.copy(names.iter().find(|&it| *it == usual).or(names.first())?)
+    }
+
+    fn copies_of(&self, cluster: &str) -> impl Iterator<Item = Secret> {
         let names = self.copies.get(cluster).into_iter().flatten();
-        names.filter_map(|name| self.secrets.get(name)?.as_deref())
+        names.filter_map(|name| self.copy(name))
     }
 
-    pub fn plan<'a>(&'a self, clusters: &Clusters, name: &str) -> Step<'a> {
-        let publish = |cluster, copy| {
+    pub fn plan(&self, clusters: &Clusters, name: &str) -> Step {
+        let publish = |cluster: &Cluster, copy: Option<&Secret>| {
             self.publish(&clusters.namespace, cluster, copy)
                 .unwrap_or_else(Step::Blocked)
         };
-        let holder = clusters.by_name.get(name);
+        let holder = clusters.get(name);
         // An imported Secret whose cluster no longer has this name.
-        let is_orphan = |copy: &&Secret| {
+        let is_orphan = |copy: &Secret| {
             is_imported(copy)
-                && other_registry(*copy, &clusters.namespace).is_none()
-                && !holder.is_some_and(|cluster| belongs_to(copy, cluster))
+                && other_registry(copy, &clusters.namespace).is_none()
+                && !holder
+                    .as_ref()
+                    .is_some_and(|cluster| belongs_to(copy, cluster))
         };
         for orphan in self.copies_of(name).filter(is_orphan) {
-            if let Some(heir) = self.heir(clusters, orphan) {
-                return publish(heir, Some(orphan));
+            if let Some(heir) = self.heir(clusters, &orphan) {
+                return publish(&heir, Some(&orphan));
             }
-            if marks::is_importing(orphan) {
-                return give_back(orphan);
+            if marks::is_importing(&orphan) {
+                return give_back(&orphan);
             }
         }
-        let copy = self.copy_of(name);
-        match (clusters.chosen(name, &self.entry), copy) {
+        let chosen = holder.as_ref().filter(|it| is_chosen(it, &self.entry));
+        match (chosen, self.copy_of(name)) {
             (_, Some(copy)) if holder.is_some() && is_orphan(&copy) => {
                 let secret = copy.name_any();
                 Step::Blocked(Obstacle::OtherMember { secret })
             }
-            (Some(cluster), _) => publish(cluster, copy),
+            (Some(cluster), copy) => publish(cluster, copy.as_ref()),
             (None, None) => Step::Nothing,
-            (None, Some(copy)) => match other_registry(copy, &clusters.namespace) {
-                Some(registry) => Step::Leave { copy, registry },
-                None if marks::is_importing(copy) => give_back(copy),
-                None => Step::Delete(copy),
+            (None, Some(copy)) => match other_registry(&copy, &clusters.namespace) {
+                Some(registry) => Step::Leave {
+                    registry: registry.to_owned(),
+                    copy: copy.into(),
+                },
+                None if marks::is_importing(&copy) => give_back(&copy),
+                None => Step::Delete(copy.into()),
             },
+        }
+    }
+
+    /// Whether a Secret that is no copy of the cluster could stand in the way of its next step.
+    /// If not, the plan is the same whether or not such Secrets have been read.
+    pub fn depends_on_neighbours(&self, clusters: &Clusters, name: &str) -> bool {
+        match self.plan(clusters, name) {
+            Step::Create(_) | Step::NeedsToken { .. } => true,
+            Step::Update { copy, wanted } => {
+                Listing::of(&wanted).is_some_and(|it| it.adds_to(Listing::of(&copy).as_ref()))
+            }
+            _ => false,
         }
     }
 
@@ -328,21 +341,21 @@ impl Destination {
     }
 
     /// The cluster, under any name, whose record must change before `copy` may go with its limits.
-    pub fn record_before_delete<'c>(
+    pub fn record_before_delete(
         &self,
-        clusters: &'c Clusters,
+        clusters: &Clusters,
         copy: &Secret,
-    ) -> Option<(&'c Cluster, CopyRecords)> {
+    ) -> Option<(Cluster, CopyRecords)> {
         if Limits::of(copy).is_empty() {
             return None;
         }
-        let made_from = clusters.by_name.values();
+        let made_from = clusters.candidates_for(copy);
         let mut made_from = made_from.filter(|cluster| is_made_from(copy, cluster));
-        made_from.find_map(|cluster| Some((cluster, self.record(clusters, cluster)?)))
+        made_from.find_map(|cluster| self.record(clusters, &cluster).map(|it| (cluster, it)))
     }
 
     /// The copy that has the name of `cluster` in its label, unless it is an earlier cluster's.
-    fn own_copy(&self, cluster: &Cluster) -> Option<&Secret> {
+    fn own_copy(&self, cluster: &Cluster) -> Option<Secret> {
         let copy = self.copy_of(cluster.name());
         copy.filter(|copy| belongs_to(copy, cluster) && !has_other_source(copy, cluster))
     }
@@ -350,7 +363,7 @@ impl Destination {
     /// The limits that the copy of `cluster` has, or last had.
     fn limits(&self, cluster: &Cluster, record: &CopyRecord) -> Limits {
         match self.own_copy(cluster) {
-            Some(copy) if self.entry.kind == Tool::ArgoCd => Limits::of(copy),
+            Some(copy) if self.entry.kind == Tool::ArgoCd => Limits::of(&copy),
             _ => (self.last_seen.of(cluster, &self.entry.namespace))
                 .unwrap_or(&record.limits)
                 .clone(),
@@ -358,21 +371,21 @@ impl Destination {
     }
 
     /// The cluster that an imported Secret belongs to under its new name.
-    fn heir<'c>(&self, clusters: &'c Clusters, copy: &Secret) -> Option<&'c Cluster> {
-        let names = clusters.by_name.keys();
-        let chosen = names.filter_map(|name| clusters.chosen(name, &self.entry));
-        let lacks_copy = |cluster: &&Cluster| {
-            !(self.copies_of(cluster.name())).any(|own| belongs_to(own, cluster))
+    fn heir(&self, clusters: &Clusters, copy: &Secret) -> Option<Cluster> {
+        let lacks_copy = |cluster: &Cluster| {
+            is_chosen(cluster, &self.entry)
+                && !(self.copies_of(cluster.name())).any(|own| belongs_to(&own, cluster))
         };
-        likeliest(copy, chosen.filter(lacks_copy))
+        let candidates = Vec::from_iter(clusters.candidates_for(copy).filter(lacks_copy));
+        likeliest(copy, &candidates).cloned()
     }
 
-    fn publish<'a>(
-        &'a self,
+    fn publish(
+        &self,
         registry: &str,
         cluster: &Cluster,
-        copy: Option<&'a Secret>,
-    ) -> Result<Step<'a>, Obstacle> {
+        copy: Option<&Secret>,
+    ) -> Result<Step, Obstacle> {
         // An import that may yet be taken back must leave Argo CD with a credential that lasts.
         if self.entry.cluster_role.is_none() || copy.is_some_and(marks::is_importing) {
             return self.write(registry, cluster, copy, None);
@@ -393,20 +406,20 @@ impl Destination {
                 // Without a token, the step was planned only for its obstacles. It has the hub's credential.
                 _ => Step::NeedsToken {
                     cluster: cluster.name().to_owned(),
-                    copy,
+                    copy: copy.cloned().map(Box::new),
                 },
             },
         )
     }
 
     /// The step towards a copy that holds `token`, or without one the hub's credential.
-    fn write<'a>(
-        &'a self,
+    fn write(
+        &self,
         registry: &str,
         cluster: &Cluster,
-        copy: Option<&'a Secret>,
+        copy: Option<&Secret>,
         token: Option<&TeamToken>,
-    ) -> Result<Step<'a>, Obstacle> {
+    ) -> Result<Step, Obstacle> {
         let mut connection = self.format.express(cluster)?;
         if let Some(team) = token {
             connection.credential = Credential::Token(team.token.clone());
@@ -439,14 +452,15 @@ impl Destination {
             });
         }
         if has_other_source(copy, cluster) && has_moved() {
-            return Ok(Step::Delete(copy));
+            return Ok(Step::Delete(copy.clone().into()));
         }
         let mut wanted = Box::new(rendering.over(copy.clone()));
         team::mark(&mut wanted, token);
         if *wanted == *copy {
-            return Ok(Step::InStep(copy));
+            return Ok(Step::InStep(wanted));
         }
         self.require_no_clash(cluster, Some(copy), &wanted)?;
+        let copy = copy.clone().into();
         Ok(Step::Update { copy, wanted })
     }
 

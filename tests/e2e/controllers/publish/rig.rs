@@ -68,7 +68,13 @@ pub async fn rig(integrations: &str) -> Result<Rig> {
 }
 
 pub async fn install(hub: &Kubeconfig) -> Result<()> {
-    hub.install("--publish argocd --publish flux").await?;
+    install_with(hub, "").await
+}
+
+/// With `more` flags.
+pub async fn install_with(hub: &Kubeconfig, more: &str) -> Result<()> {
+    hub.install(&format!("--publish argocd --publish flux {more}"))
+        .await?;
     for kind in [kinds::VALIDATING, kinds::MUTATING] {
         hub.delete(kind, "fleet-webhook").await?;
     }
