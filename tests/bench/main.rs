@@ -22,6 +22,7 @@ mod probe;
 mod publish;
 mod report;
 mod reviews;
+mod together;
 mod workload;
 
 use std::time::Instant;
@@ -54,6 +55,8 @@ enum Section {
     Publish,
     /// A round of the health controller, with hung members
     Health,
+    /// Three publish entries, health and rotate at once, on a small fleet and a large one
+    Together,
     /// The webhook's memory and delay under the costliest inputs
     Limits,
     /// The webhook's start, its memory and `detach` as Applications grow, beside a list of them
@@ -98,6 +101,7 @@ async fn main() -> Result<()> {
             Section::Growth => growth::run(&bench).await,
             Section::Publish => publish::run(&bench).await,
             Section::Inventory => inventory::run(&bench).await,
+            Section::Together => together::run(&bench).await,
             Section::Health => health::run(&bench).await,
         };
         print!(

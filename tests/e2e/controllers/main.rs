@@ -7,6 +7,7 @@
 
 mod crds;
 mod gitops;
+mod growth;
 mod hub;
 mod install;
 mod lab;
