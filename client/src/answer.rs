@@ -6,7 +6,11 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
-use fleet_core::{Credential, credential::Token, text::shortened};
+use fleet_core::{
+    Credential,
+    credential::Token,
+    text::{printable, shortened},
+};
 use http::{
     HeaderMap, HeaderValue, Request, Response, StatusCode,
     header::{AUTHORIZATION, WARNING},
@@ -147,11 +151,12 @@ impl Reader {
         ))
     }
 
-    /// Redacts first, since a cut could leave half of a secret.
+    /// Redacts first, since a cut could leave half of a secret. A member's text is escaped here, so
+    /// that it is safe in every log, Event and condition that quotes it.
     fn clean(&self, text: &str) -> String {
         let text = self.redact(text);
         if self.is_member {
-            shortened(&text, MAX_MEMBER_CHARACTERS).into_owned()
+            printable(&shortened(&text, MAX_MEMBER_CHARACTERS)).into_owned()
         } else {
             text
         }

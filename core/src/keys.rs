@@ -53,6 +53,8 @@ pub mod annotation {
     pub const CREDENTIAL_EXPIRES: &str = "kubectl-fleet.dev/credential-expires";
     pub const DERIVED_KEYS: &str = "kubectl-fleet.dev/derived-keys";
     pub const FORCE_DETACH_UNTIL: &str = "kubectl-fleet.dev/force-detach-until";
+    /// With the value `true`: the member may be in the fleet under another name too.
+    pub const DUPLICATE_ALLOWED: &str = "kubectl-fleet.dev/duplicate-allowed";
     /// Its presence forbids any detach or rename. Its value is the reason.
     pub const PROTECTED: &str = "kubectl-fleet.dev/protected";
     /// On a Secret that `join --via-gateway` stores only to prove it: the name that is joining.

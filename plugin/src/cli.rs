@@ -3,7 +3,10 @@
 #[cfg(test)]
 mod reference;
 
+use std::ffi::OsString;
+
 use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches};
 
 use crate::{commands, flags::Global};
 
@@ -18,7 +21,7 @@ use crate::{commands, flags::Global};
 )]
 #[command(after_help = "Examples:
   kubectl fleet join prod.kubeconfig --name prod
-  kubectl fleet list
+  kubectl fleet status
   kubectl fleet detach prod
 
 Flags go after `fleet`: kubectl takes none before a plugin's name.")]
@@ -33,6 +36,7 @@ pub struct Cli {
 enum Command {
     Join(Box<commands::join::Join>),
     Detach(commands::detach::Detach),
+    Status(commands::status::Status),
     #[command(visible_alias = "ls")]
     List(commands::list::List),
     Describe(commands::describe::Describe),
@@ -57,16 +61,26 @@ enum Command {
     Doctor(commands::doctor::Doctor),
     Install(commands::install::Install),
     Uninstall(commands::uninstall::Uninstall),
+    Options(commands::options::Options),
     Version(commands::version::Version),
     Completion(commands::completion::Completion),
 }
 
 impl Cli {
+    /// Exits on misuse, and after printing help.
+    pub fn from_args(args: &[OsString]) -> Self {
+        let mut cli = commands::options::hide_from_help(Self::command());
+        let matches = cli.try_get_matches_from_mut(args);
+        let parsed = matches.and_then(|it| Self::from_arg_matches(&it));
+        parsed.unwrap_or_else(|error| error.exit())
+    }
+
     pub async fn run(self) -> Result<()> {
         let global = &self.global;
         match self.command {
             Command::Join(command) => command.run(global).await,
             Command::Detach(command) => command.run(global).await,
+            Command::Status(command) => command.run(global).await,
             Command::List(command) => command.run(global).await,
             Command::Describe(command) => command.run(global).await,
             Command::Rename(command) => command.run(global).await,
@@ -88,6 +102,7 @@ impl Cli {
             Command::Doctor(command) => command.run(global).await,
             Command::Install(command) => command.run(global).await,
             Command::Uninstall(command) => command.run(global).await,
+            Command::Options(command) => command.run(),
             Command::Version(command) => command.run(),
             Command::Completion(command) => command.run(),
         }

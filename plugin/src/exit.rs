@@ -4,6 +4,8 @@ use std::process::ExitCode;
 
 use crate::ui::{self, Interrupted, Reported};
 
+pub const INTERRUPTED: u8 = 130;
+
 /// The command line asks for something that makes no sense.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -19,7 +21,7 @@ pub fn code(outcome: anyhow::Result<()>) -> ExitCode {
     if error.is::<Misuse>() {
         ExitCode::from(2)
     } else if error.is::<Interrupted>() {
-        ExitCode::from(130)
+        ExitCode::from(INTERRUPTED)
     } else {
         ExitCode::FAILURE
     }

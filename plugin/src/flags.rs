@@ -11,6 +11,7 @@ mod secret_engine;
 mod sources;
 
 pub use self::{
+    connection::ConnectionFlags,
     dry_run::DryRunFlag,
     entry::EntryArgs,
     global::Global,

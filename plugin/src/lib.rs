@@ -19,7 +19,6 @@ mod ui;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::Parser;
 
 use crate::commands::each;
 
@@ -50,7 +49,7 @@ fn run() -> ExitCode {
     let command = async {
         match complete::requested(&args) {
             Some(words) => complete::run(words).await,
-            None => cli::Cli::parse_from(&args).run().await,
+            None => cli::Cli::from_args(&args).run().await,
         }
     };
     let runtime = tokio::runtime::Builder::new_current_thread()

@@ -13,9 +13,17 @@ const INTRODUCTION: &str = "# Commands
 Results go to stdout; progress, warnings and errors to stderr. The exit status is 0 on success, 1 on failure and 2 on
 misuse. A batch goes on past a failure and then exits 1. Every write can be killed and run again.
 
-## Flags of every command
+## Shared flags
+
+Every command takes these:
 
 ";
+
+/// A flag that many commands take with the same meaning, and that is described once.
+fn is_common(arg: &Arg) -> bool {
+    let is_usual_width = arg.get_id() == "parallel" && arg.get_default_values() == ["64"];
+    is_usual_width || arg.get_long() == Some("dry-run")
+}
 
 fn flags<'a>(args: impl Iterator<Item = &'a Arg>) -> String {
     let row = |arg: &Arg| {
@@ -62,11 +70,21 @@ fn section(command: &Command) -> String {
         .get_visible_aliases()
         .map(|alias| format!(" Also `{alias}`."))
         .collect();
+    let common = command.get_arguments().filter(|arg| is_common(arg));
+    let common = Vec::from_iter(common.map(|arg| format!("`--{}`", arg.get_long().unwrap())));
+    let common = match common.join(" and ") {
+        none if none.is_empty() => none,
+        names => format!(" Takes {names}."),
+    };
     format!(
-        "## {}\n\n{}.{aliases}\n\n{}{}",
+        "## {}\n\n{}.{aliases}{common}\n\n{}{}",
         command.get_bin_name().unwrap(),
         command.get_about().unwrap(),
-        flags(command.get_arguments().filter(|arg| !arg.is_global_set())),
+        flags(
+            command
+                .get_arguments()
+                .filter(|arg| !arg.is_global_set() && !is_common(arg))
+        ),
         command
             .get_after_help()
             .map(|examples| format!("```text\n{examples}\n```\n\n"))
@@ -78,9 +96,11 @@ fn section(command: &Command) -> String {
 fn the_command_reference_is_current() {
     let mut cli = Cli::command();
     cli.build();
+    let join = cli.find_subcommand("join").unwrap();
     let reference = format!(
-        "{INTRODUCTION}{}{}",
+        "{INTRODUCTION}{}Many commands take these:\n\n{}{}",
         flags(cli.get_arguments()),
+        flags(join.get_arguments().filter(|arg| is_common(arg))),
         section(&cli)
     )
     .trim_end()

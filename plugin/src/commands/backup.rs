@@ -22,7 +22,7 @@ use crate::{
         integrations::{self, file},
     },
     selection::Target,
-    ui::{self, Batch, output},
+    ui::{self, Batch, Results},
 };
 
 /// Save the clusters, the policy and the integrations in a file that restores for at least 90 days
@@ -45,6 +45,8 @@ pub struct Backup {
     plaintext: bool,
     #[command(flatten)]
     batch: Batch,
+    #[command(flatten)]
+    results: Results,
 }
 
 impl Backup {
@@ -56,7 +58,7 @@ impl Backup {
             .then(|| keys::encryptor(&self.recipient))
             .transpose()?;
         let hub = Hub::connect_to_write(global).await?;
-        let clusters = clusters_to_save(&hub).await?;
+        let clusters = clusters_to_save(&hub, &self.results).await?;
         ensure!(
             !clusters.is_empty(),
             "there is no cluster to save in {} of {hub}, so nothing was written; check the context and the namespace",
@@ -71,12 +73,14 @@ impl Backup {
                 return None;
             };
             let (saved, failure) = saver.save(*secret).await;
-            if let Some(failure) = failure {
+            let shortfall = failure.map(|failure| {
                 let (name, why) = (&saved.name, ui::describe(&failure.into()));
-                ui::warn(format_args!(
+                format!(
                     "{name} has no backup token, so it restores only until its next rotation: {why}"
-                ));
-            }
+                )
+            });
+            shortfall.iter().for_each(ui::warn);
+            self.results.record(&saved.name, "saved", shortfall);
             Some(saved)
         };
         let saved = self
@@ -88,7 +92,8 @@ impl Backup {
             .write(&backup, encryptor)
             .with_context(cannot_write)?;
         let count = backup.clusters.len();
-        output::line(format_args!(
+        self.results.print()?;
+        self.results.line(format_args!(
             "saved {count} cluster{} in {file}",
             if count == 1 { "" } else { "s" }
         ))
@@ -96,7 +101,7 @@ impl Backup {
 }
 
 /// Each with the limits that its copies have at this moment.
-async fn clusters_to_save(hub: &Hub<'_>) -> Result<Vec<Cluster>> {
+async fn clusters_to_save(hub: &Hub<'_>, results: &Results) -> Result<Vec<Cluster>> {
     let mut clusters = hub.clusters(None).await?;
     let present = HashSet::<String>::from_iter(clusters.iter().map(|it| reference(it.metadata())));
     clusters.retain(|cluster| {
@@ -115,6 +120,7 @@ async fn clusters_to_save(hub: &Hub<'_>) -> Result<Vec<Cluster>> {
             return true;
         };
         ui::warn(format_args!("{} is left out: {why}", cluster.name()));
+        results.record(cluster.name(), "skipped", Some(why.to_owned()));
         false
     });
     let copies = hub.deadline().run(hub.copies()).await?;

@@ -11,7 +11,7 @@ use fleet_tools::Tool;
 use crate::{
     flags::{DryRunFlag, Global},
     hub::Hub,
-    ui::{self, Batch, output},
+    ui::{self, Batch, Results},
 };
 
 /// Take another tool's clusters into the fleet
@@ -40,6 +40,8 @@ pub struct Argocd {
     dry_run: DryRunFlag,
     #[command(flatten)]
     batch: Batch,
+    #[command(flatten)]
+    results: Results,
 }
 
 pub const DEFAULT_NAMESPACE: &str = "argocd";
@@ -88,7 +90,7 @@ impl Argocd {
                     format!("{namespace} has no cluster Secret of Argo CD; check --from-namespace")
                 }
             });
-            return Ok(());
+            return self.results.print();
         }
         let options = JoinOptions {
             dry_run,
@@ -103,22 +105,30 @@ impl Argocd {
                 ));
             };
             let imported = importer.import(theirs).await.map_err(with_advice)?;
-            let (name, words) = match &imported {
-                Imported::Joined(name) => (name.as_str(), "imported"),
-                Imported::Adopted(name) => (name.as_str(), "imported; it had joined already"),
-                Imported::Renewed(name) => (name.as_str(), "renewed"),
+            let (name, outcome, words) = match &imported {
+                Imported::Joined(name) => (name.as_str(), "imported", "imported"),
+                Imported::Adopted(name) => {
+                    (name.as_str(), "imported", "imported; it had joined already")
+                }
+                Imported::Renewed(name) => (name.as_str(), "renewed", "renewed"),
                 Imported::Superseded(name) => (
                     name.as_str(),
+                    "imported",
                     "imported; the member refuses Argo CD's credential, so the publish controller will write the fleet's",
                 ),
-                Imported::Unchanged(name) => (name.as_str(), "unchanged"),
-                Imported::IsTheHub => (theirs.name(), "skipped: it is the hub"),
+                Imported::Unchanged(name) => (name.as_str(), "unchanged", "unchanged"),
+                Imported::IsTheHub => (theirs.name(), "skipped", "skipped: it is the hub"),
             };
             let alias = (name != theirs.name()).then(|| format!(" (Argo CD's {chosen})"));
             let words = format!("{words}{}", alias.unwrap_or_default());
-            output::result(dry_run, name, words)
+            self.results.report(dry_run, name, outcome, words)
+        };
+        let job = |chosen| {
+            self.results
+                .track(Chosen::name(chosen).to_owned(), job(chosen))
         };
         let outcomes = self.batch.run("import", chosen, job).await;
+        self.results.print()?;
         let mut entries = hub.settings.integrations.published(Tool::ArgoCd);
         if !outcomes.done.is_empty() && entries.all(|entry| entry.namespace != *namespace) {
             ui::note(format_args!(
@@ -148,11 +158,17 @@ fn with_advice(error: ImportError) -> anyhow::Error {
     }
 }
 
+impl<'a> Chosen<'a> {
+    fn name(self) -> &'a str {
+        match self {
+            Self::Found(theirs) => theirs.name(),
+            Self::Missing(name) => name,
+        }
+    }
+}
+
 impl fmt::Display for Chosen<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Found(theirs) => write!(f, "\"{}\"", theirs.name()),
-            Self::Missing(name) => write!(f, "\"{name}\""),
-        }
+        write!(f, "\"{}\"", self.name())
     }
 }

@@ -141,7 +141,7 @@ impl List {
 }
 
 /// From the registry or, for a user who may not list that, from the ClusterProfiles.
-async fn members(hub: &Hub<'_>, selector: Option<&str>) -> Result<Vec<Member>> {
+pub async fn members(hub: &Hub<'_>, selector: Option<&str>) -> Result<Vec<Member>> {
     let forbidden = match hub.members(selector).await {
         Err(error) if error.has_code(403) => error,
         listed => return Ok(listed?),

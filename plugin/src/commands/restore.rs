@@ -18,7 +18,7 @@ use crate::{
     flags::{DryRunFlag, Global},
     hub::Hub,
     selection,
-    ui::{self, Batch, output},
+    ui::{self, Batch, Results},
 };
 
 /// Bring a backup's clusters, policy and integrations onto this hub. Overwrites nothing that differs
@@ -61,11 +61,19 @@ pub struct Restore {
     dry_run: DryRunFlag,
     #[command(flatten)]
     batch: Batch,
+    #[command(flatten)]
+    results: Results,
 }
 
 /// A saved cluster as a batch names it.
 #[derive(Clone, Copy)]
 struct Saved<'a>(&'a SavedCluster);
+
+impl Saved<'_> {
+    fn name(self) -> String {
+        self.0.name.clone()
+    }
+}
 
 impl fmt::Display for Saved<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -116,20 +124,30 @@ impl Restore {
         };
         let job = async |saved| {
             let Saved(cluster) = saved;
-            let words = match Box::pin(restorer.restore(cluster, logins.of(cluster))).await {
-                Ok(Restored::Unchanged) => "unchanged",
-                Ok(Restored::WithOwnToken) => "restored, with a token of this hub's own",
-                Ok(Restored::WithSavedCredential) => "restored, with its saved credential",
-                Ok(Restored::Unproved) => {
-                    "restored, unproved: only the cluster gateway can use its credential"
+            let (outcome, words) = match Box::pin(restorer.restore(cluster, logins.of(cluster)))
+                .await
+            {
+                Ok(Restored::Unchanged) => ("unchanged", "unchanged"),
+                Ok(Restored::WithOwnToken) => {
+                    ("restored", "restored, with a token of this hub's own")
                 }
+                Ok(Restored::WithSavedCredential) => {
+                    ("restored", "restored, with its saved credential")
+                }
+                Ok(Restored::Unproved) => (
+                    "restored",
+                    "restored, unproved: only the cluster gateway can use its credential",
+                ),
                 Err(Error::RoleUnknown) => bail!(
                     "the backup has no role for it; name that of its new token with --cluster-role"
                 ),
                 Err(error) => return Err(error.into()),
             };
-            output::result(dry_run, &cluster.name, words).map(|()| saved)
+            self.results
+                .report(dry_run, &cluster.name, outcome, words)
+                .map(|()| saved)
         };
+        let job = |saved| self.results.track(Saved::name(saved), job(saved));
         let outcomes = self.batch.run("restore", chosen, job).await;
         let mut failures = Vec::new();
         if let Some(settings) = &settings {
@@ -140,6 +158,7 @@ impl Restore {
                 .await
                 .err(),
         );
+        failures.extend(self.results.print().err());
         failures.extend(outcomes.finish().err());
         let last = failures.pop();
         (failures.iter().filter(|it| !it.is::<ui::Reported>())).for_each(ui::error);
@@ -204,8 +223,10 @@ impl Restore {
                 let ended = restorer.take_over(cluster, &backup.account, logins.of(cluster));
                 restorer.registry.deadline().run(Box::pin(ended)).await?;
             }
-            output::result(self.dry_run.mode, &cluster.name, "taken over")
+            self.results
+                .report(self.dry_run.mode, &cluster.name, "taken-over", "taken over")
         };
+        let job = |saved| self.results.track(Saved::name(saved), job(saved));
         let outcomes = self.batch.run("take over", restored.to_vec(), job).await;
         if !outcomes.done.is_empty() && !self.dry_run.mode.is_on() {
             tokio::time::sleep(TOKEN_CACHE).await;

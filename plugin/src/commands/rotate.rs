@@ -13,7 +13,7 @@ use crate::{
     flags::{DryRunFlag, Global, MemberFlags, duration},
     hub::Hub,
     selection::{self, Filter, Selector, Target},
-    ui::{self, Batch, output},
+    ui::{self, Batch, Results},
 };
 
 /// Replace the tokens that `join --service-account` made: make, prove, swap, then revoke
@@ -49,6 +49,8 @@ pub struct Rotate {
     dry_run: DryRunFlag,
     #[command(flatten)]
     batch: Batch,
+    #[command(flatten)]
+    results: Results,
 }
 
 impl Rotate {
@@ -81,9 +83,11 @@ impl Rotate {
         }
         let job = async |target: Target| {
             let cluster = target.cluster(&hub).await?;
+            let report =
+                |outcome, words| self.results.report(dry_run, cluster.name(), outcome, words);
             let token = token_of(&cluster);
             if token.as_ref().is_some_and(|token| self.is_young(token)) {
-                return output::result(dry_run, cluster.name(), "unchanged");
+                return report("unchanged", "unchanged");
             }
             if let Some(owner) = token.and_then(|token| token.owner).filter(|_| !self.force) {
                 return Err(Error::WrittenByAnother(owner).into());
@@ -91,16 +95,14 @@ impl Rotate {
             if self.leaked {
                 let beyond = Box::pin(end_leak(&hub, &cluster, admin.as_ref(), dry_run)).await?;
                 warn_of(cluster.name(), beyond);
-                return output::result(
-                    dry_run,
-                    cluster.name(),
-                    "rotated, and this hub's earlier tokens ended",
-                );
+                return report("rotated", "rotated, and this hub's earlier tokens ended");
             }
             rotate(&hub, &cluster, admin.as_ref(), dry_run).await?;
-            output::result(dry_run, cluster.name(), "rotated")
+            report("rotated", "rotated")
         };
+        let job = |target: Target| self.results.track(target.name().to_owned(), job(target));
         let outcomes = self.batch.run("rotate", targets, job).await;
+        self.results.print()?;
         if self.leaked && !outcomes.done.is_empty() && !dry_run.is_on() {
             ui::note(
                 "this hub's earlier backups no longer restore those clusters, so take a new one. Look on each member for what was done with the leaked token",

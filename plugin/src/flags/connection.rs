@@ -27,72 +27,61 @@ pub struct ConnectionFlags {
     #[arg(short, long, global = true)]
     pub namespace: Option<String>,
     /// The kubeconfig's cluster entry to use
-    #[arg(long, global = true, hide_short_help = true)]
+    #[arg(long, global = true)]
     cluster: Option<String>,
     /// The kubeconfig's user entry to use
-    #[arg(long, global = true, hide_short_help = true)]
+    #[arg(long, global = true)]
     user: Option<String>,
     /// The address of the API server
-    #[arg(short, long, global = true, value_name = "URL", hide_short_help = true)]
+    #[arg(short, long, global = true, value_name = "URL")]
     server: Option<String>,
     /// A bearer token
-    #[arg(long, global = true, hide_short_help = true)]
+    #[arg(long, global = true)]
     token: Option<String>,
     /// A client certificate
-    #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
+    #[arg(long, global = true, value_name = "FILE")]
     client_certificate: Option<PathBuf>,
     /// The client certificate's key
-    #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
+    #[arg(long, global = true, value_name = "FILE")]
     client_key: Option<PathBuf>,
     /// A user for basic authentication
-    #[arg(long, global = true, hide_short_help = true)]
+    #[arg(long, global = true)]
     username: Option<String>,
     /// That user's password
-    #[arg(long, global = true, hide_short_help = true)]
+    #[arg(long, global = true)]
     password: Option<String>,
     /// A user to impersonate
-    #[arg(
-        long = "as",
-        global = true,
-        value_name = "USER",
-        hide_short_help = true
-    )]
+    #[arg(long = "as", global = true, value_name = "USER")]
     as_user: Option<String>,
     /// A group to impersonate; repeatable
-    #[arg(long, global = true, value_name = "GROUP", hide_short_help = true)]
+    #[arg(long, global = true, value_name = "GROUP")]
     as_group: Vec<String>,
     /// A UID to impersonate
-    #[arg(long, global = true, value_name = "UID", hide_short_help = true)]
+    #[arg(long, global = true, value_name = "UID")]
     as_uid: Option<String>,
     /// The certificate authority to trust
-    #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
+    #[arg(long, global = true, value_name = "FILE")]
     certificate_authority: Option<PathBuf>,
     /// Do not verify the server's certificate
-    #[arg(long, global = true, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_short_help = true)]
+    #[arg(long, global = true, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     insecure_skip_tls_verify: Option<bool>,
     /// The name to expect in the server's certificate
-    #[arg(long, global = true, value_name = "HOST", hide_short_help = true)]
+    #[arg(long, global = true, value_name = "HOST")]
     tls_server_name: Option<String>,
     /// How long to wait for each answer; 0 is no limit
-    #[arg(long, global = true, value_name = "DURATION", value_parser = super::duration::parse, hide_short_help = true)]
+    #[arg(long, global = true, value_name = "DURATION", value_parser = super::duration::parse)]
     request_timeout: Option<Duration>,
     /// Has no effect: answers are never compressed
-    #[arg(long, global = true, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_short_help = true)]
+    #[arg(long, global = true, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     disable_compression: Option<bool>,
     /// Has no effect: nothing is cached
-    #[arg(long, global = true, value_name = "DIR", hide_short_help = true)]
+    #[arg(long, global = true, value_name = "DIR")]
     cache_dir: Option<PathBuf>,
     /// The kuberc that says which exec plugins may run [default: $KUBERC, else ~/.kube/kuberc]
-    #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
+    #[arg(long, global = true, value_name = "FILE")]
     kuberc: Option<std::ffi::OsString>,
     /// From 6, show each request's method, URL and status
-    #[arg(
-        short = 'v',
-        long = "v",
-        global = true,
-        value_name = "LEVEL",
-        hide_short_help = true
-    )]
+    #[arg(short = 'v', long = "v", global = true, value_name = "LEVEL")]
     verbosity: Option<u8>,
 }
 

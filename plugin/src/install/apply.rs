@@ -29,7 +29,8 @@ impl Change {
         let word = match self {
             Self::Created => "created",
             Self::Configured => "configured",
-            Self::Unchanged => "unchanged",
+            // A line for each of these would bury the few that matter.
+            Self::Unchanged => return,
         };
         ui::note(output::marked(dry_run, format_args!("{object} {word}")));
     }

@@ -13,7 +13,6 @@ use fleet_registry::{
     deadline::{Deadline, Wait},
 };
 use serde_json::{Value, json};
-use tokio::signal::ctrl_c;
 
 use super::{
     apply::{self, Change},
@@ -22,15 +21,12 @@ use super::{
     },
     integrations,
 };
-use crate::object::Object;
+use crate::{object::Object, ui::interrupt};
 
 /// More than an API server takes to notice that a configuration is gone.
 const PROPAGATION_LIMIT: Duration = Duration::from_secs(10);
 /// However short `--timeout` is.
 const UNDO_LIMIT: Duration = Duration::from_secs(60);
-
-/// The exit code of a process that Ctrl-C ends.
-const INTERRUPTED: i32 = 130;
 
 /// One run's trial. Its id tells its hooks from those of an install that runs beside it.
 struct Trial {
@@ -62,14 +58,8 @@ pub async fn turn_on(hub: &Registry, manifests: &[Value], deadline: Deadline) ->
     let trial = Trial::new()?;
     let outcome = tokio::select! {
         outcome = try_then_enforce(hub, &configurations, &trial, deadline) => outcome,
-        Ok(()) = ctrl_c() => Err(anyhow!("interrupted")),
+        () = interrupt::requested() => Err(anyhow!("interrupted")),
     };
-    // Once Ctrl-C has been listened for, it no longer ends the process by itself.
-    tokio::spawn(async {
-        if ctrl_c().await.is_ok() {
-            std::process::exit(INTERRUPTED);
-        }
-    });
     if outcome.is_err() {
         let undone = Deadline::after(UNDO_LIMIT)
             .run(undo(&configurations, &trial))

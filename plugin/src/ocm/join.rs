@@ -160,7 +160,14 @@ impl<'a> OcmEngine<'a> {
             .await?;
         let is_installed =
             installed.klusterlet.is_some() && installed.is_named(name) && is_for_hub == Some(true);
-        let registration = Registration::open(hub, candidate, &proof, is_installed).await?;
+        let registration = Registration::open(
+            hub,
+            candidate,
+            &proof,
+            is_installed,
+            self.options.allow_duplicate,
+        )
+        .await?;
         let identity = Identity {
             id: proof.id,
             endpoint: Some(endpoint.clone()),

@@ -24,6 +24,8 @@ pub struct Registration<'a> {
     id: Option<String>,
     /// As its annotation holds it. KubeVela renders with the hub's version where there is none.
     version: Option<String>,
+    /// Likewise, if the member may have another name too.
+    duplicate_allowed: Option<String>,
     /// The ManagedCluster as last seen.
     current: Option<ManagedCluster>,
 }
@@ -50,6 +52,7 @@ impl<'a> Registration<'a> {
         candidate: &'a Candidate,
         proof: &Proof,
         is_installed: bool,
+        allow_duplicate: bool,
     ) -> Result<Self> {
         let name = candidate.name.as_str();
         let secret = optional(hub.secrets().get(name).await).context("cannot read the registry")?;
@@ -76,6 +79,7 @@ impl<'a> Registration<'a> {
             candidate,
             id: proof.id.clone(),
             version: proof.version.as_ref().map(Version::to_annotation),
+            duplicate_allowed: allow_duplicate.then(|| "true".to_owned()),
             current,
         })
     }
@@ -178,6 +182,7 @@ impl<'a> Registration<'a> {
         let all = [
             (annotation::ALIAS, &self.candidate.alias),
             (annotation::CLUSTER_ID, &self.id),
+            (annotation::DUPLICATE_ALLOWED, &self.duplicate_allowed),
             (annotation::VERSION, &self.version),
         ];
         all.into_iter()

@@ -66,7 +66,7 @@ impl Batch {
     ) -> (Vec<F::Output>, Result<(), Interrupted>) {
         let stop = async {
             tokio::select! {
-                Ok(()) = tokio::signal::ctrl_c() => {}
+                () = super::interrupt::requested() => {}
                 () = stop => {}
             }
         };

@@ -11,7 +11,7 @@ use std::{
 
 use fleet_core::lock;
 use fleet_core::text::{printable, shortened};
-use indicatif::{MultiProgress, ProgressBar};
+use indicatif::{MultiProgress, ProgressBar, WeakProgressBar};
 
 use super::advice::describe;
 
@@ -19,6 +19,7 @@ use super::advice::describe;
 const MAX_LINE_CHARACTERS: usize = 20_000;
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+static SHOWN: Mutex<Vec<WeakProgressBar>> = Mutex::new(Vec::new());
 static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// A failure whose details are already on the screen.
@@ -56,7 +57,20 @@ pub fn error(error: &anyhow::Error) {
 
 /// Shows `bar` if stderr is a terminal.
 pub fn show(bar: ProgressBar) -> ProgressBar {
-    BARS.add(bar)
+    if !BARS.is_hidden() {
+        super::interrupt::listen();
+    }
+    let bar = BARS.add(bar);
+    lock(&SHOWN).push(bar.downgrade());
+    bar
+}
+
+/// Ends the process after Ctrl-C, and leaves no bar on the screen.
+pub(super) fn exit_without_bars(code: u8) {
+    let mut bars = lock(&SHOWN).clone().into_iter().flat_map(|it| it.upgrade());
+    erase_echo(bars.any(|bar| !bar.is_finished()));
+    // While the bars are suspended they are off the screen, and no other thread can draw them.
+    above_progress(|| std::process::exit(code.into()))
 }
 
 pub fn above_progress<T>(write: impl FnOnce() -> T) -> T {

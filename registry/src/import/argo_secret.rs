@@ -32,6 +32,10 @@ impl ArgoSecret {
         secret::text(&self.0, secret::NAME).unwrap_or(SecretView::from(&self.0).name)
     }
 
+    pub fn view(&self) -> SecretView<'_> {
+        (&self.0).into()
+    }
+
     pub fn labels(&self) -> &Labels {
         self.0.labels()
     }

@@ -80,6 +80,11 @@ impl Record {
         }
     }
 
+    /// Tells `doctor` that another name for this member is intended.
+    pub fn allow_duplicate(&mut self) {
+        self.annotate(annotation::DUPLICATE_ALLOWED, Some("true".to_owned()));
+    }
+
     /// Has the write itself lift the in-use rule.
     pub fn force(&mut self) {
         self.annotate(annotation::FORCE_DETACH_UNTIL, Some(guard::force_until()));

@@ -49,6 +49,9 @@ impl Registration<'_> {
         id: Option<String>,
     ) -> Result<Joined> {
         self.report_address();
+        if self.options.allow_duplicate && record.stored().is_none() {
+            record.allow_duplicate();
+        }
         let offered = match &reached.way_in {
             WayIn::Credential(credential, _)
                 if self.options.overwrite || record.stored().is_none() =>

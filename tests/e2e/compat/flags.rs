@@ -12,10 +12,16 @@ use crate::release::Release;
 pub async fn of_both_programs() -> Result<Value> {
     let mut commands = Map::new();
     let mut pending = vec!["kubectl-fleet".to_owned(), "fleet-webhook".to_owned()];
+    // An earlier release has no such command, and lists them in each command's help.
+    let connection_flags = Cmd::new("kubectl-fleet").arg("options").run().await?.stdout;
     while let Some(command) = pending.pop() {
         let (program, words) = command.split_once(' ').unwrap_or((&command, ""));
         let help = |flag| Cmd::new(program).words(words).arg(flag).ok();
         let (short, long) = (help("-h").await?.stdout, help("--help").await?.stdout);
+        let long = match program {
+            "kubectl-fleet" => connection_flags.clone() + &long,
+            _ => long,
+        };
         // The short help has every list of choices in brackets, and only the long one has every flag.
         let flags = entries(&long)
             .into_iter()

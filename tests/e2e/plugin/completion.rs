@@ -61,7 +61,13 @@ async fn help_and_version_say_what_this_is() -> Result<()> {
         .ok()
         .await?
         .stdout_has("Usage: kubectl fleet join")?
-        .stdout_has("Examples:")?;
+        .stdout_has("Examples:")?
+        .stdout_has("`kubectl fleet options` lists")?
+        .lacks("--client-key")?;
+    let options = Cmd::kubectl("fleet options").ok().await?;
+    options
+        .stdout_has("--context")?
+        .stdout_has("--client-key")?;
     Cmd::kubectl("fleet version")
         .ok()
         .await?

@@ -69,7 +69,8 @@ async fn each_kind_of_trouble_is_found() -> Result<()> {
     let mut found: Vec<_> = items(&report["items"])
         .map(|item| {
             format!(
-                "{} {}",
+                "{}: {} {}",
+                item["severity"].as_str().unwrap_or("none"),
                 item["check"].as_str().unwrap(),
                 item["subject"].as_str().unwrap()
             )
@@ -79,13 +80,13 @@ async fn each_kind_of_trouble_is_found() -> Result<()> {
     assert_eq!(
         found,
         [
-            "duplicate twin",
-            "expiry expiring",
-            "invalid keyless",
-            "invalid rancher",
-            "transport plain-http",
-            "unlabelled forgotten",
-            "webhook fleet-webhook"
+            "error: invalid keyless",
+            "error: invalid rancher",
+            "error: webhook fleet-webhook",
+            "warning: duplicate twin",
+            "warning: expiry expiring",
+            "warning: transport plain-http",
+            "warning: unlabelled forgotten"
         ]
     );
     Ok(())

@@ -305,6 +305,9 @@ async fn a_second_name_needs_allow_duplicate() -> Result<()> {
         .ok()
         .await?;
     assert_eq!(registry.names().await?, ["by-vela", "hub", "member"]);
+    registry.fleet("rename member second").ok().await?;
+    let findings = registry.fleet("doctor").run().await?;
+    findings.stdout_has("webhook")?.lacks("duplicate")?;
     Ok(())
 }
 

@@ -59,12 +59,14 @@ fn credential(secret: SecretView<'_>, policy: &Policy) -> Vec<Finding> {
         Err(refusal) => return vec![Finding::new("invalid", secret.name, refusal)],
     };
     let finding = |warning| match warning {
-        Warning::Expired(_) | Warning::ExpiresSoon(_) | Warning::CaEnds(_) => {
-            Finding::new("expiry", secret.name, warning)
+        Warning::ExpiresSoon(_) => Finding::warning("expiry", secret.name, warning),
+        Warning::CaEnds(end) if end > Timestamp::now() => {
+            Finding::warning("expiry", secret.name, warning)
         }
+        Warning::Expired(_) | Warning::CaEnds(_) => Finding::new("expiry", secret.name, warning),
         Warning::UnusedCredentials(..) => Finding::new("invalid", secret.name, warning),
         Warning::NoTlsVerification | Warning::PlainHttp => {
-            Finding::new("transport", secret.name, warning)
+            Finding::warning("transport", secret.name, warning)
         }
     };
     let mut findings: Vec<_> = rules::warnings(&contents, Timestamp::now())
@@ -99,7 +101,7 @@ fn reserved(secret: SecretView<'_>) -> Option<Finding> {
         Purpose::Join => ("join", "the same join".to_owned()),
         Purpose::Rename { from } => ("rename", format!("`kubectl fleet rename {from} {name}`")),
     };
-    Some(Finding::new(
+    Some(Finding::warning(
         "reserved",
         name,
         format_args!(
@@ -120,14 +122,14 @@ fn look_alike(secret: SecretView<'_>) -> Option<Finding> {
     } else {
         return None;
     };
-    Some(Finding::new("unlabelled", secret.name, message))
+    Some(Finding::warning("unlabelled", secret.name, message))
 }
 
 /// A copy that a cut-off command left.
 fn unfinished(cluster: &Cluster, marks: &BTreeSet<String>) -> Option<Finding> {
     let name = cluster.name();
     if let Some(joining) = cluster.annotation(annotation::TRIAL_FOR) {
-        return Some(Finding::new(
+        return Some(Finding::warning(
             "trial",
             name,
             format_args!(
@@ -159,10 +161,13 @@ fn duplicates(clusters: &[&Cluster], hub_id: Option<&str>) -> Vec<Finding> {
             .names_of(&identity)
             .find(|&other| other != name)
             .map(|twin| {
-                format!("it is the same cluster as \"{twin}\"; detach one, unless that is intended")
+                format!("it is the same cluster as \"{twin}\"; detach one, or if that is intended, annotate it with {}=true", annotation::DUPLICATE_ALLOWED)
             });
         seen.insert(name, &identity);
-        twin.map(|message| Finding::new("duplicate", name, message))
+        twin.map(|message| Finding::warning("duplicate", name, message))
     };
-    clusters.iter().filter_map(check).collect()
+    let is_allowed =
+        |cluster: &Cluster| cluster.annotation(annotation::DUPLICATE_ALLOWED) == Some("true");
+    let unexpected = clusters.iter().filter(|cluster| !is_allowed(cluster));
+    unexpected.filter_map(check).collect()
 }

@@ -220,3 +220,19 @@ async fn a_verdict_that_lands_in_the_middle_of_a_command_does_not_fail_it() -> R
     listed.stdout_has(&east)?.lacks(&west)?;
     hub.fleet(format!("probe {east}")).ok().await.map(drop)
 }
+
+#[tokio::test]
+async fn a_members_error_is_one_escaped_line_in_its_event_and_in_the_log() -> Result<()> {
+    let hub = stage().await?;
+    let name = unique("east");
+    hub.create(&fixtures::cluster_secret(&name, hub.member.admin())?)
+        .await?;
+    hub.member
+        .intercept(|_| Action::Fail(500, "a\u{1b}[2J\n\u{202e}z".into()));
+    let pod = hub.replica().start().await?;
+    let event = told(&hub, &stored(&name), "ServerError", "[2J").await?;
+    let message = event["message"].as_str().unwrap_or_default();
+    assert!(message.contains(r"a\u{1b}[2J\n\u{202e}z"), "{event}");
+    assert!(!pod.logs().contains('\u{202e}'));
+    Ok(())
+}

@@ -11,7 +11,7 @@ async fn webhook_spec(hub: &Kubeconfig) -> Result<Value> {
 }
 
 #[tokio::test]
-async fn an_operators_tuning_stays_and_each_object_is_reported() -> Result<()> {
+async fn an_operators_tuning_stays_and_only_what_changed_is_reported() -> Result<()> {
     let hub = empty_hub().await?;
     let install = |words| hub.fleet(format!("install --no-wait {words}")).ok();
     let first = install("--image x").await?;
@@ -45,7 +45,7 @@ async fn an_operators_tuning_stays_and_each_object_is_reported() -> Result<()> {
         );
         upgraded
             .stderr_has("deployment/fleet-webhook configured")?
-            .stderr_has("service/fleet-webhook unchanged")?;
+            .lacks("unchanged")?;
     }
     tuned["template"]["spec"]["containers"][0]["image"] = json!("y");
     assert_eq!(webhook_spec(&hub).await?, tuned);

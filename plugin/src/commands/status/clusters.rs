@@ -1,0 +1,128 @@
+//! The clusters of `status`: the hub, the members, and those that are only guarded.
+
+use anyhow::Result;
+use fleet_core::{
+    keys::{annotation, label},
+    labels::{LabelSelector, Labels},
+};
+use fleet_registry::import::ArgoSecret;
+use fleet_tools::{Member, Tool, argocd::ArgoCluster, integrations::List, usage::Lookup};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{
+    commands::list,
+    health::Verdicts,
+    hub::Hub,
+    ui::{self, output::cell},
+};
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Item {
+    name: String,
+    /// Whether it is another tool's, and has not joined.
+    guarded: bool,
+    labels: Labels,
+    health: Option<String>,
+    role: Option<String>,
+    token_created: Option<Timestamp>,
+    protected: bool,
+    /// `None` if that is unknown.
+    users: Option<usize>,
+}
+
+/// What cannot be read is left out, and added to `warnings`.
+pub async fn all(
+    hub: &Hub<'_>,
+    selector: Option<&LabelSelector>,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Item>> {
+    let mut members = list::members(hub, selector.map(ToString::to_string).as_deref()).await?;
+    if selector.is_none() {
+        members.insert(0, Member::local());
+    }
+    Verdicts::discount(hub, &mut members).await?;
+    let read_usage = async { anyhow::Ok((hub.usage().await?, hub.application_sets().await?)) };
+    let usage = hub.deadline().run(read_usage).await;
+    let usage = usage.map_err(|error| {
+        warnings.push(format!("the users are unknown: {}", ui::describe(&error)));
+    });
+
+    let mut items = Vec::from_iter(members.into_iter().map(|member| {
+        let users = usage.ok().and_then(|(usage, sets)| {
+            fleet_tools::rules::all_users(&member.name, usage, sets).ok()
+        });
+        Item {
+            name: member.name,
+            guarded: false,
+            labels: member.labels,
+            health: member.health,
+            role: member.role,
+            token_created: member.token_created,
+            protected: member.protected,
+            users: users.map(|users| users.len()),
+        }
+    }));
+    for (list, tool, namespace) in hub.settings.integrations.entries() {
+        if (list, tool) != (List::Guard, Tool::ArgoCd) {
+            continue;
+        }
+        let secrets = ArgoSecret::list(hub, namespace).await;
+        let secrets = secrets.map_err(|error| warnings.push(ui::describe(&error.into())));
+        for secret in secrets.iter().flatten().map(ArgoSecret::view) {
+            // A copy's cluster is among the members.
+            if secret.label(label::COPY_OF).is_some()
+                || selector.is_some_and(|it| !it.matches(secret.labels))
+            {
+                continue;
+            }
+            let users = (usage.ok().zip(ArgoCluster::of(namespace, secret)))
+                .and_then(|((usage, _), cluster)| usage.applications_on(&cluster).ok());
+            items.push(Item {
+                name: format!("{namespace}/{}", secret.name),
+                guarded: true,
+                labels: secret.labels.clone(),
+                protected: secret.annotations.contains_key(annotation::PROTECTED),
+                users: users.map(|users| users.len()),
+                ..Item::default()
+            });
+        }
+    }
+    Ok(items)
+}
+
+impl Item {
+    pub const COLUMNS: [&str; 6] = ["NAME", "HEALTH", "ROLE", "TOKEN-AGE", "PROTECTED", "USERS"];
+
+    pub fn row(&self, now: Timestamp) -> Vec<String> {
+        let seconds_since = |then| now.duration_since(then).as_secs();
+        vec![
+            self.name.clone(),
+            cell(self.health.as_ref()),
+            cell(self.role.as_ref()),
+            cell(self.token_created.map(seconds_since).map(age)),
+            if self.protected { "yes" } else { "no" }.to_owned(),
+            (self.users).map_or("unknown".to_owned(), |count| count.to_string()),
+        ]
+    }
+}
+
+/// In the largest unit that fits.
+fn age(seconds: i64) -> String {
+    let units = [(86_400, 'd'), (3_600, 'h'), (60, 'm')];
+    let fitting = units.into_iter().find(|&(size, _)| seconds >= size);
+    let (size, unit) = fitting.unwrap_or((1, 's'));
+    format!("{}{unit}", seconds.max(0) / size)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_age_has_one_unit_and_is_never_negative() {
+        let ages = [-5, 59, 60, 86_399, 40 * 86_400].map(age);
+        assert_eq!(ages, ["0s", "59s", "1m", "23h", "40d"]);
+    }
+}
