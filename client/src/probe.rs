@@ -4,6 +4,7 @@ use std::{fmt, io, time::Duration};
 
 use fleet_core::keys::MAX_ID_CHARACTERS;
 use fleet_core::version::Version;
+use jiff::Timestamp;
 use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::Namespace};
 use kube::{Api, Client, api::PostParams};
 
@@ -132,6 +133,16 @@ impl Failure {
             reason,
             detail: detail.to_string(),
             is_our_own: false,
+        }
+    }
+
+    /// A server that rejects a credential does not say why. This adds the reason if the credential,
+    /// which `expires` then, has ended.
+    pub fn with_expiry(self, expires: Option<Timestamp>) -> Self {
+        let is_rejected = matches!(self.reason, Reason::Unauthorized | Reason::Anonymous);
+        match expires.filter(|&at| is_rejected && at <= Timestamp::now()) {
+            Some(at) => Self::new(self.reason, format!("{}: it expired at {at}", self.detail)),
+            None => self,
         }
     }
 

@@ -90,6 +90,13 @@ pub enum Unstorable {
 }
 
 impl Login {
+    /// When the last of its credentials ends, if each says when.
+    pub fn expires(&self) -> Option<jiff::Timestamp> {
+        let (credential, spare) = self.storable().ok()?;
+        let end = credential.expires()?;
+        spare.map_or(Some(end), |spare| Some(end.max(spare.expires()?)))
+    }
+
     /// The credential to store and, if the user has both kinds, the other one. As in vela, a token comes first.
     pub fn storable(&self) -> Result<(Credential, Option<Credential>), Unstorable> {
         if self.impersonation != Impersonation::default() {

@@ -58,7 +58,9 @@ pub async fn probe(
             ));
         }
     };
-    let proof = measure(&client, measured).await?;
+    let expires = || contents.as_ref()?.credential()?.expires();
+    let proof = measure(&client, measured).await;
+    let proof = proof.map_err(|failure| failure.with_expiry(expires()))?;
     if let (Some(recorded), Some(found)) = (cluster.id(), &proof.id)
         && recorded != found
     {

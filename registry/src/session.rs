@@ -67,8 +67,10 @@ impl Session {
     pub async fn checked(registry: &Registry, access: &Access, cluster: &Cluster) -> Result<Self> {
         require_encrypted(&access.server, Identity::of(cluster).endpoint.as_ref())?;
         let session = Self::sign_in(access, &registry.options.member_client).await?;
+        let proof = probe::prove(&session.client).await;
+        let proof = proof.map_err(|failure| failure.with_expiry(access.login.expires()))?;
         let found = Identity {
-            id: probe::prove(&session.client).await?.id,
+            id: proof.id,
             endpoint: Some(access.server.endpoint.clone()),
         };
         if found.is_same(&Identity::of(cluster)) {

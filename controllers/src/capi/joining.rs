@@ -155,6 +155,7 @@ impl<'a> Joining<'a> {
         let member =
             fleet_client::connect_member(&access, &fleet_client::Options::default()).await?;
         let proof = probe::within(TIMEOUT, probe::prove(&member)).await;
+        let proof = proof.map_err(|failure| failure.with_expiry(access.login.expires()));
         let proof =
             proof.with_context(|| format!("cannot sign in to {}", access.server.endpoint))?;
         Ok((access, proof))

@@ -52,7 +52,13 @@ pub async fn with_credential(
         let client = Session::new(&connection, &registry.options.member_client)?.client;
         let proof = match verify {
             Verify::Skip => None,
-            _ => Some(probe::prove(&client).await?),
+            _ => {
+                let proof = probe::prove(&client).await;
+                Some(
+                    proof
+                        .map_err(|failure| failure.with_expiry(connection.credential.expires()))?,
+                )
+            }
         };
         let way_in = WayIn::Credential(connection.credential, Some(client));
         Ok::<_, Failure>(Reached { way_in, proof })
@@ -88,9 +94,11 @@ pub async fn with_login(
     let sign_in = async {
         let session = Session::sign_in(&access, &registry.options.member_client).await?;
         let deadline = registry.deadline();
-        let proof = deadline
-            .run(async { Ok::<_, Error>(probe::prove(&session.client).await?) })
-            .await?;
+        let prove = async {
+            let proof = probe::prove(&session.client).await;
+            proof.map_err(|failure| Error::from(failure.with_expiry(access.login.expires())))
+        };
+        let proof = deadline.run(prove).await?;
         let way_in = WayIn::Login(session.into());
         Ok::<_, Error>((
             Reached {
