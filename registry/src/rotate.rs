@@ -22,7 +22,7 @@ use crate::{
     token::{Account, AccountNames, Grant, Order, Replacement},
 };
 
-pub(crate) use self::token::other_writer;
+pub(crate) use self::token::{other_writer, other_writers};
 pub use self::{
     leak::{Beyond, end_leak},
     token::Token,

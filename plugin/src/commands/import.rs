@@ -119,6 +119,13 @@ impl Argocd {
                 Imported::Unchanged(name) => (name.as_str(), "unchanged", "unchanged"),
                 Imported::IsTheHub => (theirs.name(), "skipped", "skipped: it is the hub"),
             };
+            if let Some(tool) = theirs.other_writer()
+                && !matches!(imported, Imported::IsTheHub)
+            {
+                ui::warn(format_args!(
+                    "{tool} writes Argo CD's Secret for {chosen}, and would undo each renewal; have it let go of that Secret without deleting it"
+                ));
+            }
             let alias = (name != theirs.name()).then(|| format!(" (Argo CD's {chosen})"));
             let words = format!("{words}{}", alias.unwrap_or_default());
             self.results.report(dry_run, name, outcome, words)

@@ -8,7 +8,21 @@ use kube::{Api, ResourceExt, api::ListParams};
 use crate::{
     error::{Context, Error},
     registry::Registry,
+    rotate::other_writers,
 };
+
+/// Field managers that write a Secret once, for a person, and keep no source of it.
+const WRITE_ONCE: [&str; 7] = [
+    "argocd",
+    "argocd-server",
+    "argocd-application-controller",
+    "kubectl-create",
+    "kubectl-edit",
+    "kubectl-patch",
+    "kubectl-replace",
+];
+/// Kyverno's field manager does not bear its name.
+const KYVERNOS_LABEL: &str = "generate.kyverno.io/policy-name";
 
 /// One of Argo CD's cluster Secrets.
 #[derive(Clone)]
@@ -38,6 +52,14 @@ impl ArgoSecret {
 
     pub fn labels(&self) -> &Labels {
         self.0.labels()
+    }
+
+    /// The tool that holds the Secret's credential elsewhere, and would undo each renewal.
+    pub fn other_writer(&self) -> Option<String> {
+        if self.labels().contains_key(KYVERNOS_LABEL) {
+            return Some("Kyverno".into());
+        }
+        other_writers(&self.0, &[secret::CONFIG]).find(|it| !WRITE_ONCE.contains(&it.as_str()))
     }
 
     /// By Argo CD's name for it, its Secret's, or the fleet's.

@@ -54,6 +54,11 @@ impl Token {
 
 /// The tool that holds the value of one of these data keys elsewhere, and would write it back.
 pub(crate) fn other_writer(secret: &Secret, of: &[&str]) -> Option<String> {
+    other_writers(secret, of).next()
+}
+
+/// Each such tool, by the best name that the Secret has for it first.
+pub(crate) fn other_writers(secret: &Secret, of: &[&str]) -> impl Iterator<Item = String> {
     let controller = secret.owner_references().iter();
     let controller = controller.filter(|owner| owner.controller == Some(true));
     let controller = controller.map(|owner| format!("{} {}", owner.kind, owner.name));
@@ -77,7 +82,6 @@ pub(crate) fn other_writer(secret: &Secret, of: &[&str]) -> Option<String> {
     controller
         .chain(marks.map(|(_, tool)| tool.to_owned()))
         .chain(managers)
-        .next()
 }
 
 #[cfg(test)]

@@ -1,8 +1,10 @@
 //! `import argocd`.
 
 use anyhow::{Result, bail};
-use fleet_tests::fixtures::REGISTRY;
+use fleet_tests::fixtures::{self, REGISTRY};
+use fleet_tests::pki::{self, Authority};
 use fleet_tests::{Kubeconfig, Proxy, base64, kinds, net};
+use http::Method;
 use serde_json::{Value, json};
 
 use super::rig::*;
@@ -355,4 +357,82 @@ async fn a_renewal_says_how_to_end_the_token_that_argo_cd_had() -> Result<()> {
         .stderr_has(STILL_WORKS)?
         .stderr_has("-n default delete serviceaccount/argocd-manager")?;
     renew.ok().await?.lacks(STILL_WORKS).map(drop)
+}
+
+#[tokio::test]
+async fn the_tool_that_keeps_a_secret_is_named_and_its_tracking_labels_stay_behind() -> Result<()> {
+    const KYVERNOS: &str = "generate.kyverno.io/policy-name";
+    let (rig, member) = (rig("").await?, member().await?);
+    let secrets = rig.collection(kinds::SECRET, ARGOCD).await?;
+    for (manager, marks, key, tool) in [
+        ("Terraform", "labels", "env", Some("Terraform")),
+        ("background-controller", "labels", KYVERNOS, Some("Kyverno")),
+        (
+            "helm",
+            "annotations",
+            "meta.helm.sh/release-name",
+            Some("Helm"),
+        ),
+        (
+            "argocd-controller",
+            "annotations",
+            "argocd.argoproj.io/tracking-id",
+            Some("Argo CD"),
+        ),
+        ("argocd-server", "labels", "env", None),
+    ] {
+        let login = config(member, member.token()?);
+        let mut theirs = argocds_own("theirs", "prod", member.server(), &login);
+        theirs["metadata"][marks][key] = json!("x");
+        let path = format!("{secrets}?fieldManager={manager}");
+        rig.request(Method::POST, &path, &theirs).await?.success()?;
+        let imported = rig.fleet("import argocd").ok().await?;
+        match tool {
+            Some(tool) => imported.stderr_has(&format!("{tool} writes Argo CD's Secret"))?,
+            None => imported.lacks("writes Argo CD's Secret")?,
+        };
+        let stored = rig.get(kinds::SECRET, &source("prod")).await?;
+        assert!(stored["metadata"]["labels"][KYVERNOS].is_null());
+        for secret in [THEIRS, &source("prod")] {
+            rig.delete(kinds::SECRET, secret).await?;
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_certificate_that_has_expired_is_refused_with_its_date() -> Result<()> {
+    let (rig, member) = (rig("").await?, member().await?);
+    let mut params = Authority::client_params("argocd", "system:masters")?;
+    params.not_before = rcgen::date_time_ymd(2000, 1, 1);
+    params.not_after = rcgen::date_time_ymd(2001, 1, 1);
+    let pair = member.ca().issue(&params, &pki::key()?)?;
+    let mut login = config(member, "");
+    login["tlsClientConfig"]["certData"] = json!(base64(&pair.certificate));
+    login["tlsClientConfig"]["keyData"] = json!(base64(&pair.key));
+    rig.create(&argocds_own("theirs", "prod", member.server(), &login))
+        .await?;
+    let expired = member.with_certificate(&pair)?;
+    let endpoint = format!("{}/old", member.server());
+    rig.store("old", |it| {
+        it["metadata"]["labels"][fixtures::CREDENTIAL_TYPE] = json!("X509Certificate");
+        it["data"] = json!({
+            "endpoint": base64(endpoint), "ca.crt": base64(member.ca_pem()),
+            "tls.crt": base64(&pair.certificate), "tls.key": base64(&pair.key),
+        });
+    })
+    .await?;
+    for command in [
+        "import argocd",
+        &format!("join {expired} --name a"),
+        &format!("join {expired} --name a --service-account"),
+        "probe old",
+    ] {
+        let output = rig.fleet(command).run().await?.exited(1)?;
+        assert!(
+            output.to_string().contains("expired at 2001-01-01"),
+            "{output}"
+        );
+    }
+    Ok(())
 }
