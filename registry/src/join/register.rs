@@ -268,8 +268,16 @@ impl Registration<'_> {
             deadline
                 .run(member.require_role_exists(grant.cluster_role))
                 .await?;
-            if !creates_namespace {
-                deadline.run(member.rehearse(grant)).await?;
+            match deadline.run(member.rehearse(grant)).await {
+                Err(error)
+                    if creates_namespace
+                        && matches!(error.root(), Error::NoAccountNamespace(_)) =>
+                {
+                    let (member, name) = (&session.client, &account.namespace);
+                    let made = namespace::ensure_on_member(member, name, DryRun::Server);
+                    deadline.run(made).await?;
+                }
+                rehearsed => rehearsed?,
             }
             self.report(Notice::WouldMint {
                 account: &account.name,
