@@ -174,8 +174,14 @@ impl Inventory<'_> {
         let id = cluster
             .id()
             .filter(|id| labels::check(ID_LABEL, id).is_ok());
+        // Every manager's profile of one member is to have the same id, so an administrator may have
+        // set it. It is ours only while it is the one that we reported in the status.
+        let reported = member_of(&profile).and_then(|member| member.id);
         let labels = profile.labels_mut();
-        labels.remove(ID_LABEL);
+        if labels.get(ID_LABEL) == reported.as_ref() {
+            labels.remove(ID_LABEL);
+        }
+        let id = id.filter(|_| !labels.contains_key(ID_LABEL));
         let markers = markers.into_iter().chain(id.map(|id| (ID_LABEL, id)));
         labels.extend(markers.map(|(key, value)| (key.into(), value.into())));
         profile.spec = Spec {
