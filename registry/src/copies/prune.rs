@@ -86,7 +86,7 @@ pub async fn prune(
         let uses = users
             .as_ref()
             .map_err(Clone::clone)
-            .and_then(|it| it.on(cluster));
+            .and_then(|it| it.on_copy_alone(cluster));
         let outcome = if is_imported(&copy) {
             // A team's token would end within a day, now that nothing renews it.
             if hands_back || team::renew_at(&copy).is_some() {

@@ -21,7 +21,7 @@ use fleet_tools::{
         marks::{cluster_of, other_registry},
     },
     integrations::{Integrations, Publish},
-    usage::{Source, Usage, UsageUnknown, Use},
+    usage::{Lookup, Source, Usage, UsageUnknown, Use},
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, ResourceExt, api::ListParams};
@@ -244,5 +244,12 @@ impl Users {
     /// The users of the copy that is labelled as that of `cluster`.
     pub fn on(&self, cluster: &str) -> Result<Vec<Use>, UsageUnknown> {
         fleet_tools::rules::all_users(cluster, &self.usage, &self.sets)
+    }
+
+    /// As [`Self::on`], without the objects that name the cluster's own Secret.
+    pub fn on_copy_alone(&self, cluster: &str) -> Result<Vec<Use>, UsageUnknown> {
+        let mut uses = self.on(cluster)?;
+        self.usage.keep_users_of_copies(cluster, &mut uses)?;
+        Ok(uses)
     }
 }
