@@ -80,7 +80,7 @@ rules:
     resources: [secrets]
     verbs: [create]
 ---
-# For the guard on the namespace and the expiry metric. The server asks for
+# For protections, the guard on the namespace and the expiry metric. The server asks for
 # metadata only, but RBAC has no narrower verb.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -92,7 +92,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -57,6 +57,10 @@ pub mod annotation {
     pub const DUPLICATE_ALLOWED: &str = "kubectl-fleet.dev/duplicate-allowed";
     /// Its presence forbids any detach or rename. Its value is the reason.
     pub const PROTECTED: &str = "kubectl-fleet.dev/protected";
+    /// Lifts the workloads rule for an object: a time at most an hour ahead, or `always`.
+    pub const ALLOW_DELETE: &str = "kubectl-fleet.dev/allow-delete";
+    /// Until this time, no Argo CD Application may be created for the cluster.
+    pub const DRAINING_UNTIL: &str = "kubectl-fleet.dev/draining-until";
     /// On a Secret that `join --via-gateway` stores only to prove it: the name that is joining.
     pub const TRIAL_FOR: &str = "kubectl-fleet.dev/trial-for";
     /// `NAME/UID` of the Secret that a rename copied. While that one exists, the rename is half done.

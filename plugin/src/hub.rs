@@ -93,6 +93,10 @@ impl<'a> Hub<'a> {
         self.registry.settings.policy = policy;
     }
 
+    pub fn forget_usage(&mut self) {
+        self.registry.forget_usage();
+    }
+
     /// Call before credentials go to this cluster. If it is no hub so far, it may be the wrong
     /// context: a member of some fleet is refused, and about any other the user is asked if possible.
     pub async fn confirm_new_registry(&self, dry_run: DryRun) -> Result<()> {

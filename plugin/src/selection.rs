@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use anyhow::{Context, Result, bail};
-use fleet_registry::{DryRun, Error};
+use fleet_registry::{DryRun, Error, guarded::Guarded};
 use fleet_tools::Cluster;
 use futures::future::try_join_all;
 
@@ -151,6 +151,18 @@ impl Target {
         match self {
             Self::Named(name) => name,
             Self::Listed(cluster) => cluster.name(),
+        }
+    }
+
+    /// `None` unless its name is `NAMESPACE/SECRET`.
+    pub async fn guarded(&self, hub: &Hub<'_>) -> Result<Option<Guarded>, Error> {
+        match Guarded::is_named_by(self.name()) {
+            true => hub
+                .deadline()
+                .run(Guarded::get(hub, self.name()))
+                .await
+                .map(Some),
+            false => Ok(None),
         }
     }
 

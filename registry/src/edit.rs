@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use fleet_client::probe::Proof;
 use fleet_core::{keys::annotation, labels::Labels};
-use fleet_tools::{Cluster, rules::leave_value};
-use jiff::Timestamp;
+use fleet_tools::Cluster;
 use serde_json::json;
 
 use crate::{
@@ -22,21 +21,6 @@ pub type Changes = BTreeMap<String, Option<String>>;
 pub enum Edited {
     Changed,
     Unchanged,
-}
-
-/// Changes labels, and lifts the selector rule for the ApplicationSets that `leave` names.
-pub async fn label_and_leave(
-    registry: &Registry,
-    cluster: Cluster,
-    labels: &Changes,
-    leave: &str,
-    dry_run: DryRun,
-) -> Result<Edited> {
-    let earlier = cluster.annotation(annotation::LEAVE).unwrap_or_default();
-    let value = leave_value(earlier, leave, Timestamp::now());
-    // It stays, for the `publish` controller to carry to the copies.
-    let annotations = [(annotation::LEAVE.into(), Some(value))].into();
-    edit(registry, cluster, labels, &annotations, dry_run).await
 }
 
 pub async fn alias(
@@ -116,7 +100,7 @@ pub async fn edit(
     registry.deadline().run(attempts).await
 }
 
-fn alters(changes: &Changes, current: Option<&Labels>) -> bool {
+pub(crate) fn alters(changes: &Changes, current: Option<&Labels>) -> bool {
     changes
         .iter()
         .any(|(key, value)| current.and_then(|current| current.get(key)) != value.as_ref())

@@ -15,6 +15,10 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("no cluster has that name in {namespace}")]
     NoSuchCluster { namespace: String },
+    #[error("no guard entry names the namespace {0}")]
+    NotGuarded(String),
+    #[error("that Secret is a copy of cluster \"{0}\"; use that name")]
+    IsACopy(String),
     #[error("it is the hub itself; name a member instead")]
     NamesTheHub,
     #[error("it joined through OCM, which renews its own certificates")]

@@ -182,7 +182,7 @@ impl Follower {
         self.state.borrow().is_valid() && self.integrations.borrow().broken.is_none()
     }
 
-    pub(crate) fn watcher(&self) -> &Watcher {
+    pub fn watcher(&self) -> &Watcher {
         &self.watcher
     }
 

@@ -165,6 +165,12 @@ impl Registry {
         all_users(cluster, &usage, self.application_sets().await?)
     }
 
+    /// Makes the next question about usage read the hub again.
+    pub fn forget_usage(&mut self) {
+        self.usage.take();
+        self.application_sets.take();
+    }
+
     /// All that a detach of the cluster would harm: its users, and the Applications that
     /// ApplicationSets make for it and deploy elsewhere.
     pub async fn uses_of(&self, cluster: &str) -> Result<Vec<Use>, UsageUnknown> {

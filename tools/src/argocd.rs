@@ -13,7 +13,9 @@ pub mod origin;
 pub mod secret;
 mod template;
 mod usage;
+mod workloads;
 
+pub(crate) use self::workloads::RESOURCES_FINALIZER;
 pub use self::{
     application_set::ApplicationSet,
     cluster::{Address, ArgoCluster},
@@ -22,6 +24,8 @@ pub use self::{
     limits::Limits,
     origin::{holds_argocds_token, is_imported, is_made_from},
     secret::Unreadable,
+    usage::{APPLICATIONS, secret_sources},
+    workloads::Destination,
 };
 use crate::{integrations::List, tool::Description};
 

@@ -4,10 +4,23 @@ use fleet_core::foreign::{Conditions, Crd, Guarded};
 use kube_core::ObjectMeta;
 use serde::Deserialize;
 
-use crate::{integrations::List, tool::Description};
+use crate::{
+    integrations::List,
+    tool::Description,
+    usage::{Kind, Object, Scope},
+    workloads::{Target, Workloads},
+};
 
 pub(crate) static DESCRIPTION: Description = Description {
     config_sections: &[List::AutoJoin],
+    kinds: &[Kind {
+        group: CLUSTERS.group,
+        resource: CLUSTERS.plural,
+        name: "Cluster.cluster.x-k8s.io",
+        scope: Scope::Never,
+        workloads: Some(of_cluster),
+        ..Kind::DEFAULTS
+    }],
     ..Description::EMPTY
 };
 
@@ -23,6 +36,27 @@ const PAUSED: &str = "cluster.x-k8s.io/paused";
 /// The Secret beside a Cluster that holds its kubeconfig.
 pub fn kubeconfig_secret(cluster: &str) -> String {
     format!("{cluster}-kubeconfig")
+}
+
+/// The member that such a Secret leads to.
+pub(crate) fn target_of_kubeconfig(namespace: &str, secret: &str) -> Option<Target> {
+    Some(target(namespace, secret.strip_suffix("-kubeconfig")?))
+}
+
+fn target(namespace: &str, cluster: &str) -> Target {
+    Target::JoinedFrom(format!("capi/{namespace}/{cluster}"))
+}
+
+/// Deleting a Cluster destroys the member, unless `clusterctl move` has taken it to another hub.
+fn of_cluster(cluster: Object<'_>) -> Workloads {
+    let annotations = cluster.json.get("metadata").get("annotations");
+    let is_moved = (annotations.get("clusterctl.cluster.x-k8s.io/delete-for-move")).exists();
+    let namespace = cluster.user.namespace.as_deref().unwrap_or_default();
+    Workloads {
+        targets: vec![target(namespace, &cluster.user.name)],
+        stay: is_moved.then_some("it has been moved"),
+        ..Workloads::default()
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

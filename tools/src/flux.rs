@@ -6,12 +6,15 @@ use fleet_core::{
 };
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube_core::ResourceExt;
+use serde_json::json;
 
 use crate::{
+    capi,
     copies::{Format, Obstacle, Rendering},
     integrations::List,
     tool::Description,
-    usage::{Key, Kind, Object, References, Scope},
+    usage::{Key, Kind, Object, References, Scope, User},
+    workloads::{ClusterRef, Target, Workloads},
 };
 
 /// The key under which a copy has its kubeconfig.
@@ -28,6 +31,7 @@ pub(crate) static DESCRIPTION: Description = Description {
             name: "Kustomization.kustomize.toolkit.fluxcd.io",
             scope: Scope::EntryNamespaces,
             read: find_clusters,
+            workloads: Some(of_kustomization),
             ..Kind::DEFAULTS
         },
         Kind {
@@ -36,12 +40,13 @@ pub(crate) static DESCRIPTION: Description = Description {
             name: "HelmRelease.helm.toolkit.fluxcd.io",
             scope: Scope::EntryNamespaces,
             read: find_clusters,
+            workloads: Some(of_any),
             ..Kind::DEFAULTS
         },
     ],
     format: Some(&FluxCopy),
     removal_advice: |_| {
-        vec!["To keep a Flux object's workloads, set spec.suspend before you delete it; to remove them, delete it and wait until it is gone".into()]
+        vec!["remove a Flux object, delete it and wait until it is gone; to keep its workloads, first set spec.suspend".into()]
     },
     forced_detach_advice: "a Kustomization that is deleted now hangs on its finalizer, and a HelmRelease leaves its release; join it again under the same name, or set spec.suspend on each and then delete it, which leaves its workloads",
 };
@@ -58,6 +63,45 @@ fn find_clusters(object: Object<'_>, found: &mut References) -> Result<(), Strin
         }
     }
     Ok(())
+}
+
+/// A Kustomization or a HelmRelease removes what it has applied, unless it is suspended.
+fn of_any(object: Object<'_>) -> Workloads {
+    let spec = object.json.get("spec");
+    let [config, suspend, needs] = spec.fields(["kubeConfig", "suspend", "dependsOn"]);
+    let namespace = object.user.namespace.as_deref().unwrap_or_default();
+    let target = match config.get("secretRef").get("name").text() {
+        None if config.exists() => None,
+        None => Some(Target::Cluster(ClusterRef::Hub)),
+        Some(secret) => match secret.strip_prefix(FluxCopy.prefix()) {
+            Some(cluster) => Target::named(cluster),
+            None if object.is_in_registry => Target::named(&secret),
+            None => capi::target_of_kubeconfig(namespace, &secret),
+        },
+    };
+    let needs = needs.items().into_iter().map(|needed| {
+        let (mut needed, _) = User::of(&object.user.kind, needed);
+        needed.namespace.get_or_insert_with(|| namespace.into());
+        needed
+    });
+    Workloads {
+        targets: target.into_iter().collect(),
+        stay: (suspend.decode() == Some(true)).then_some("it is suspended"),
+        orphaning: Some(json!({"spec": {"suspend": true}})),
+        depends_on: needs.collect(),
+        ..Workloads::default()
+    }
+}
+
+fn of_kustomization(object: Object<'_>) -> Workloads {
+    let [policy, prune] = object.json.get("spec").fields(["deletionPolicy", "prune"]);
+    let mut workloads = of_any(object);
+    workloads.stay = workloads.stay.or(match policy.text().as_deref() {
+        Some("Orphan") => Some("its deletionPolicy is Orphan"),
+        None | Some("MirrorPrune") if prune.decode() != Some(true) => Some("it does not prune"),
+        _ => None,
+    });
+    workloads
 }
 
 /// A Secret named `fleet-kubeconfig-CLUSTER` that holds a kubeconfig under [`KUBECONFIG_KEY`].

@@ -29,13 +29,55 @@ pub struct Integrations {
     pub auto_join: Vec<AutoJoin>,
 }
 
-/// Another tool's own registry, held to the in-use and selector rules.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(try_from = "WrittenGuard", into = "WrittenGuard")]
+pub enum Guard {
+    /// Another tool's own registry, held to the in-use and selector rules.
+    Clusters { kind: Tool, namespace: String },
+    /// The workloads of protected clusters, whichever tool deployed them.
+    Workloads,
+}
+
+#[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub struct Guard {
-    #[serde(deserialize_with = "guarded_tool")]
-    pub kind: Tool,
-    pub namespace: String,
+struct WrittenGuard {
+    kind: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    namespace: Option<String>,
+}
+
+impl Guard {
+    /// The kind of [`Self::Workloads`].
+    pub const WORKLOADS: &str = "workloads";
+
+    pub fn new(kind: &str, namespace: Option<String>) -> Result<Self, String> {
+        if kind == Self::WORKLOADS {
+            let everywhere = "workloads are guarded in every namespace, so name none";
+            return namespace.map_or(Ok(Self::Workloads), |_| Err(everywhere.to_owned()));
+        }
+        Ok(Self::Clusters {
+            kind: List::Guard.tool(kind)?,
+            namespace: namespace.ok_or("missing field `namespace`")?,
+        })
+    }
+}
+
+impl TryFrom<WrittenGuard> for Guard {
+    type Error = String;
+
+    fn try_from(written: WrittenGuard) -> Result<Self, String> {
+        Self::new(&written.kind, written.namespace)
+    }
+}
+
+impl From<Guard> for WrittenGuard {
+    fn from(guard: Guard) -> Self {
+        let (kind, namespace) = match guard {
+            Guard::Clusters { kind, namespace } => (kind.to_string(), Some(namespace)),
+            Guard::Workloads => (Guard::WORKLOADS.to_owned(), None),
+        };
+        Self { kind, namespace }
+    }
 }
 
 /// A namespace that gets a copy of each chosen cluster.
@@ -96,7 +138,8 @@ impl List {
         tools.retain(|tool| tool.description().config_sections.contains(&self));
         let found = tools.iter().find(|tool| tool.to_string() == kind);
         found.copied().ok_or_else(|| {
-            let names = Vec::from_iter(tools.iter().map(Tool::to_string));
+            let mut names = Vec::from_iter(tools.iter().map(Tool::to_string));
+            names.extend((self == Self::Guard).then(|| Guard::WORKLOADS.to_owned()));
             format!("the kind must be {}, not {kind:?}", names.join(" or "))
         })
     }
@@ -107,10 +150,6 @@ impl fmt::Display for List {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
-}
-
-fn guarded_tool<'de, D: Deserializer<'de>>(kind: D) -> Result<Tool, D::Error> {
-    (List::Guard.tool(&String::deserialize(kind)?)).map_err(D::Error::custom)
 }
 
 fn published_tool<'de, D: Deserializer<'de>>(kind: D) -> Result<Tool, D::Error> {
@@ -177,9 +216,22 @@ impl Integrations {
         Ok(integrations)
     }
 
-    /// The list, the kind and the namespace of each entry.
+    pub fn guards_workloads(&self) -> bool {
+        self.guard.contains(&Guard::Workloads)
+    }
+
+    /// Whether a `guard` entry names the tool's own clusters in `namespace`.
+    pub fn guards(&self, tool: Tool, namespace: &str) -> bool {
+        self.entries()
+            .any(|it| it == (List::Guard, tool, namespace))
+    }
+
+    /// The list, the kind and the namespace of each entry for a tool.
     pub fn entries(&self) -> impl Iterator<Item = (List, Tool, &str)> {
-        let guard = (self.guard.iter()).map(|it| (List::Guard, it.kind, &*it.namespace));
+        let guard = self.guard.iter().filter_map(|it| match it {
+            Guard::Clusters { kind, namespace } => Some((List::Guard, *kind, &**namespace)),
+            Guard::Workloads => None,
+        });
         let publish = (self.publish.iter()).map(|it| (List::Publish, it.kind, &*it.namespace));
         let joined = (self.auto_join.iter()).map(|it| (List::AutoJoin, it.kind, &*it.namespace));
         guard.chain(publish).chain(joined)
@@ -420,6 +472,7 @@ mod tests {
             ("guard: [{kind: flux, namespace: a}]", "flux"),
             ("guard: [{kind: argocd}]", "namespace"),
             ("guard: [{kind: argocd, namespace: A}]", "legal namespace"),
+            ("guard: [{kind: workloads, namespace: a}]", "name none"),
             ("publsh: []", "publsh"),
             (
                 "publish: [{kind: flux, namespace: a, memberNamespaces: [b]}]",

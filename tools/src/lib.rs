@@ -2,7 +2,8 @@
 //!
 //! Each tool has a module, and [`Tool`] is how the other crates ask any of them. The remaining
 //! modules are what the tools share: the [`Cluster`], the [`integrations`] that a hub has, the
-//! [`usage`] of clusters, their [`copies`], and the [`rules`] that weigh those.
+//! [`usage`] of clusters, their [`copies`], their [`workloads`], the [`rules`] that weigh those, and
+//! the plan of a [`drain`].
 
 pub mod argocd;
 pub mod capi;
@@ -13,11 +14,13 @@ pub mod ocm;
 
 mod cluster;
 pub mod copies;
+pub mod drain;
 pub mod integrations;
 mod member;
 pub mod packed;
 pub mod rules;
 mod tool;
 pub mod usage;
+pub mod workloads;
 
 pub use self::{cluster::Cluster, member::Member, tool::Tool};

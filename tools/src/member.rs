@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::Serialize;
 
-use crate::{Cluster, ocm::ManagedCluster};
+use crate::{Cluster, argocd::ArgoCluster, ocm::ManagedCluster};
 
 /// Serialises as an item of `kubectl fleet list -o json`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -48,6 +48,22 @@ impl Member {
             kind: "Internal".to_owned(),
             accepted: true,
             ..Self::default()
+        }
+    }
+
+    /// One of Argo CD's own clusters, which has not joined. Its alias is the name that Argo CD has for it.
+    pub fn guarded(secret: &Secret, cluster: &ArgoCluster) -> Self {
+        let (namespace, name) = cluster.location();
+        Self {
+            name: format!("{namespace}/{name}"),
+            alias: Some(cluster.name().to_owned()).filter(|it| !it.is_empty()),
+            kind: "Guarded".to_owned(),
+            endpoint: Some(cluster.server().to_owned()),
+            accepted: true,
+            protected: SecretView::from(secret)
+                .annotations
+                .contains_key(annotation::PROTECTED),
+            ..Self::from_metadata(&secret.metadata)
         }
     }
 

@@ -4,12 +4,18 @@
 mod managed_cluster;
 
 use fleet_core::foreign::{Crd, named};
+use fleet_core::json::Node;
 use kube_core::ApiResource;
+use serde_json::json;
 
 pub use self::managed_cluster::{
     ClientConfig, ManagedCluster, ManagedClusterSpec, ManagedClusterStatus,
 };
-use crate::{tool::Description, usage::Kind};
+use crate::{
+    tool::Description,
+    usage::{Kind, Object},
+    workloads::{Target, Workloads},
+};
 
 /// Marks a ManifestWork or a CSR as an add-on's own.
 pub const ADDON_LABEL: &str = "open-cluster-management.io/addon-name";
@@ -32,16 +38,43 @@ pub(crate) static DESCRIPTION: Description = Description {
         version: Some("v1"),
         metadata_only: true,
         read: |work, found| {
-            let has_label = |key| work.labels.get(key).exists();
-            if !has_label(ADDON_LABEL) && !has_label(KLUSTERLET_LABEL) {
-                found.insert(work.user.namespace.as_deref().unwrap_or_default());
-            }
+            found.insert(cluster_of(work).unwrap_or_default());
             Ok(())
         },
+        workloads: Some(of_work),
         ..Kind::DEFAULTS
     }],
     ..Description::EMPTY
 };
+
+/// `None` for a ManifestWork that the platform puts on every cluster, and removes again by itself.
+fn cluster_of(work: Object<'_>) -> Option<&str> {
+    let is_the_platforms = (work.labels.fields([ADDON_LABEL, KLUSTERLET_LABEL])).map(Node::exists);
+    (work.user.namespace.as_deref()).filter(|_| !is_the_platforms.contains(&true))
+}
+
+/// The agent orphans by taking itself off the owners of each resource, when it next applies the
+/// ManifestWork. It applies none that is being deleted, so the option counts only once it has.
+fn of_work(work: Object<'_>) -> Workloads {
+    let [metadata, spec, status] = work.json.fields(["metadata", "spec", "status"]);
+    let policy = spec.get("deleteOption").get("propagationPolicy").text();
+    let is_behind = status.get("conditions").items().into_iter().any(|it| {
+        let [kind, status, seen] = it.fields(["type", "status", "observedGeneration"]);
+        let is_current = seen.decode::<i64>() >= metadata.get("generation").decode();
+        kind.text().as_deref() == Some("Applied")
+            && !(is_current && status.text().as_deref() == Some("True"))
+    });
+    let orphans = policy.as_deref() == Some("Orphan") && !is_behind;
+    Workloads {
+        targets: cluster_of(work)
+            .and_then(Target::named)
+            .into_iter()
+            .collect(),
+        stay: orphans.then_some("its deleteOption is Orphan"),
+        orphaning: Some(json!({"spec": {"deleteOption": {"propagationPolicy": "Orphan"}}})),
+        ..Workloads::default()
+    }
+}
 
 pub fn managed_cluster() -> ApiResource {
     ApiResource::erase::<ManagedCluster>(&())

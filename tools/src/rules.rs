@@ -6,13 +6,15 @@ mod in_use;
 pub(crate) mod leave;
 mod selector;
 mod tool_secret;
+mod workloads;
 
 pub use self::{
     cluster_edit::{ClusterEdit, Consequences},
     in_use::{all_users, require_secret_unused, require_unused},
-    leave::leave_value,
-    selector::{require_sets_acknowledged, sets_of},
+    leave::{asked_for, leave_value},
+    selector::{Edited, require_sets_acknowledged, sets_of},
     tool_secret::{Evidence, SecretWrite, Verdict},
+    workloads::{Allowance, Deletion, ENDS_THE_GUARD, Via, refuse_while_draining},
 };
 
 /// How many objects a refusal names.

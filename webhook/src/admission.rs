@@ -21,12 +21,13 @@ mod response;
 mod review;
 mod secret;
 mod validate;
+mod workloads;
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use fleet_core::policy::Mode;
-use fleet_core::rules::Rule;
+use fleet_core::rules::{Refusal, Rule};
 use fleet_core::text::printable;
 use fleet_registry::policy::Follower;
 use fleet_registry::single_flight::SingleFlight;
@@ -35,7 +36,9 @@ use kube::Client;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::events::Events;
+use crate::members::Members;
 use crate::metrics::Metrics;
+use crate::protections::Protections;
 use crate::usage::Index;
 use crd::Crd;
 use denial::Denial;
@@ -57,13 +60,15 @@ pub enum Phase {
     Validate,
     /// As `Validate`, for the Secrets that other tools read.
     ValidateIntegration,
+    /// As `Validate`, for the objects that deploy workloads and for what holds those.
+    ValidateWorkloads,
 }
 
 impl Phase {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Mutate => "mutate",
-            Self::Validate | Self::ValidateIntegration => "validate",
+            Self::Validate | Self::ValidateIntegration | Self::ValidateWorkloads => "validate",
         }
     }
 }
@@ -80,11 +85,18 @@ impl Admission {
         client: Client,
         policy: Arc<Follower>,
         index: Arc<Index>,
+        members: Arc<Members>,
         metrics: Arc<Metrics>,
     ) -> Self {
         Self {
             events: Events::start(client.clone()),
             guard: Guard {
+                protections: Protections::start(
+                    client.clone(),
+                    Arc::clone(&policy),
+                    Arc::clone(&index),
+                    members,
+                ),
                 client,
                 policy,
                 index,
@@ -99,7 +111,11 @@ impl Admission {
     pub async fn answer(&self, phase: Phase, body: &[u8]) -> Result<Vec<u8>, NotAReview> {
         let started = Instant::now();
         let body = review::text(body)?;
-        let GroupKind { group, kind } = GroupKind::of_review(body);
+        let of_review = GroupKind::of_review(body);
+        if phase == Phase::ValidateWorkloads {
+            return Box::pin(self.review_workloads(&of_review, body, started)).await;
+        }
+        let GroupKind { group, kind } = of_review;
         // Rare kinds and slow paths are boxed, so that a cluster Secret's review is small to move.
         match (group.as_str(), kind.as_str()) {
             ("", "Secret") if phase == Phase::ValidateIntegration => {
@@ -144,12 +160,34 @@ impl Admission {
                 response.patch = self.guard.patch(&change, requester);
                 Ok(())
             }
-            (Ok(change), Phase::Validate | Phase::ValidateIntegration) => {
-                self.guard.validate(&change, requester, &mut response).await
-            }
+            (Ok(change), _) => self.guard.validate(&change, requester, &mut response).await,
             (Err(denial), _) => Err(denial),
         };
         Ok(self.conclude(phase, &request, decided, response, started))
+    }
+
+    async fn review_workloads(
+        &self,
+        kind: &GroupKind,
+        body: &str,
+        started: Instant,
+    ) -> Result<Vec<u8>, NotAReview> {
+        let (mut request, mut response) = (Request::parse(body)?, Response::default());
+        let decided = match self.require_policy() {
+            Ok(()) => {
+                self.guard
+                    .judge_workloads(kind, &mut request, &mut response)
+                    .await
+            }
+            starting => starting,
+        };
+        Ok(self.conclude(
+            Phase::ValidateWorkloads,
+            &request,
+            decided,
+            response,
+            started,
+        ))
     }
 
     fn require_policy(&self) -> Result<(), Denial> {
@@ -183,7 +221,7 @@ impl Admission {
                 if lenient {
                     response.warnings.push(format!(
                         "allowed only because the fleet's policy is in warn mode: {}",
-                        denial.message
+                        Refusal::on_one_line(&denial.message)
                     ));
                     response.would_refuse = Some(rule);
                 } else {

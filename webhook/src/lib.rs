@@ -15,6 +15,7 @@ mod http;
 mod members;
 mod metrics;
 mod policy;
+mod protections;
 mod serve;
 mod usage;
 mod util;
@@ -24,6 +25,7 @@ pub use cli::{Cli, run};
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing {
     pub use crate::admission::{Admission, Phase};
+    pub use crate::members::Members;
     pub use crate::metrics::Metrics;
     pub use crate::usage::Index;
 }

@@ -1,4 +1,4 @@
-//! When the members' credentials end, read from the cluster Secrets' metadata alone.
+//! What the cluster Secrets' metadata says: when each credential ends, and each member's marks.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -7,6 +7,7 @@ use fleet_client::watch::Store;
 use fleet_core::keys::annotation;
 use fleet_registry::policy::Follower;
 use fleet_registry::watch::{self, SecretEvent};
+use fleet_tools::workloads::Marks;
 use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -17,14 +18,18 @@ use crate::util::lock;
 
 type Expiries = BTreeMap<String, Timestamp>;
 
-/// When each member's credential ends, for those that do.
 #[derive(Default)]
-pub struct Members(Mutex<Store<Option<Timestamp>>>);
+pub struct Members(Mutex<Store<Member>>);
+
+struct Member {
+    expires: Option<Timestamp>,
+    marks: Marks,
+}
 
 impl Members {
     pub fn start(policy: &Follower) -> Arc<Self> {
         let members = Arc::new(Self::default());
-        let (shared, mut events) = (Arc::clone(&members), watch::secrets(policy, expiry));
+        let (shared, mut events) = (Arc::clone(&members), watch::secrets(policy, read));
         tokio::spawn(async move {
             while let Some(event) = events.next().await {
                 if let SecretEvent::Changed(event) = event {
@@ -39,15 +44,27 @@ impl Members {
         let members = lock(&self.0);
         let ending = members
             .keys()
-            .filter_map(|name| Some((name.clone(), (*members.get(name)?)?)));
+            .filter_map(|name| Some((name.clone(), members.get(name)?.expires?)));
         ending.collect()
+    }
+
+    /// Nothing while the watch is down, so that a protection that was lifted meanwhile holds nothing.
+    pub fn marks(&self, name: &str) -> Option<Marks> {
+        let members = lock(&self.0);
+        Some(
+            members
+                .get(name)
+                .filter(|_| members.is_current())?
+                .marks
+                .clone(),
+        )
     }
 }
 
-fn expiry(secret: PartialObjectMeta<Secret>) -> Option<Timestamp> {
-    secret
-        .annotations()
-        .get(annotation::CREDENTIAL_EXPIRES)?
-        .parse()
-        .ok()
+fn read(secret: PartialObjectMeta<Secret>) -> Member {
+    let expires = secret.annotations().get(annotation::CREDENTIAL_EXPIRES);
+    Member {
+        expires: expires.and_then(|it| it.parse().ok()),
+        marks: Marks::of(secret.annotations()),
+    }
 }

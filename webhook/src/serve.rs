@@ -105,17 +105,19 @@ pub async fn start(
         args.usage_timeout,
         args.usage_list_limit.saturating_mul(1 << 20),
     )?;
+    let members = Members::start(&policy);
     registry.register_collector(Box::new(Gauges {
         certificate: Arc::clone(&certificate),
         policy: Arc::clone(&policy),
         index: Arc::clone(&index),
-        members: Members::start(&policy),
+        members: Arc::clone(&members),
     }));
 
     let admission = Admission::new(
         client,
         Arc::clone(&policy),
         Arc::clone(&index),
+        members,
         Arc::clone(&metrics),
     );
     let server = Server::new(

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fleet_client::{explain, status};
-use fleet_core::text::printable;
+use fleet_core::{rules::Refusal, text::printable};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Client;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
@@ -79,7 +79,8 @@ impl Events {
         note: &str,
     ) {
         let key = Key::from(about);
-        let note = printable(note);
+        let note = Refusal::on_one_line(note);
+        let note = printable(&note);
         let note = &note[..note.floor_char_boundary(NOTE_BYTES)];
         let topic = (about.uid.clone(), action.to_owned());
         let content = (reason.to_owned(), note.to_owned());

@@ -11,6 +11,8 @@ pub enum Rule {
     Protected,
     Selector,
     TokenSecret,
+    Workloads,
+    Draining,
 }
 
 impl Rule {
@@ -19,6 +21,13 @@ impl Rule {
             rule: self,
             message,
         }
+    }
+
+    /// `what` says what was refused and why. Each way out gets a line of its own, and completes a
+    /// sentence that begins with "To".
+    pub fn refuse_with(self, what: String, ways_out: impl IntoIterator<Item = String>) -> Refusal {
+        let lines = Vec::from_iter([what].into_iter().chain(ways_out));
+        self.refuse(lines.join(Refusal::WAY_OUT))
     }
 
     /// The rule's name in metrics and logs.
@@ -32,6 +41,8 @@ impl Rule {
             Self::Protected => "protected",
             Self::Selector => "selector",
             Self::TokenSecret => "token-secret",
+            Self::Workloads => "workloads",
+            Self::Draining => "draining",
         }
     }
 }
@@ -41,4 +52,14 @@ impl Rule {
 pub struct Refusal {
     pub rule: Rule,
     pub message: String,
+}
+
+impl Refusal {
+    /// What begins each further line of a message.
+    pub const WAY_OUT: &str = "\n  To ";
+
+    /// `message` for a place that has room for one line: a warning, a log or an Event.
+    pub fn on_one_line(message: &str) -> String {
+        message.replace(Self::WAY_OUT, ". To ")
+    }
 }

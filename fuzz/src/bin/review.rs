@@ -4,8 +4,8 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use fleet_fuzz::{RUNTIME, empty_hub};
 use fleet_client::watch::Watcher;
+use fleet_fuzz::{RUNTIME, empty_hub};
 use fleet_registry::policy::Follower;
 use fleet_webhook::fuzzing::{Admission, Index, Metrics, Phase};
 use serde_json::Value;
@@ -23,12 +23,17 @@ static ADMISSION: LazyLock<Admission> = LazyLock::new(|| {
         timeout,
         usize::MAX,
     );
-    Admission::new(hub, policy, index.unwrap(), metrics)
+    Admission::new(hub, policy, index.unwrap(), Default::default(), metrics)
 });
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     let admission = &*ADMISSION;
-    for phase in [Phase::Mutate, Phase::Validate, Phase::ValidateIntegration] {
+    for phase in [
+        Phase::Mutate,
+        Phase::Validate,
+        Phase::ValidateIntegration,
+        Phase::ValidateWorkloads,
+    ] {
         if let Ok(answer) = RUNTIME.block_on(admission.answer(phase, body)) {
             let answer: Value = serde_json::from_slice(&answer).unwrap();
             let response = &answer["response"];

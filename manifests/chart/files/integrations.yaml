@@ -2,10 +2,11 @@
 
 # By list and kind. A role is named ACCOUNT-PURPOSE and is in the entry's namespace, or else it is
 # cluster-wide and named ACCOUNT-PURPOSE-NAMESPACE. A resource name NAMESPACE stands for that namespace.
+# The entry `workloads` has no namespace, and its role is ACCOUNT-PURPOSE.
 entries:
   guard:
     argocd:
-      hooks: [argocd.kubectl-fleet.dev, copies.kubectl-fleet.dev]
+      hooks: [argocd.kubectl-fleet.dev, copies.kubectl-fleet.dev, draining.kubectl-fleet.dev]
       roles:
         - &read-argocds-users
           account: fleet-webhook
@@ -19,11 +20,24 @@ entries:
           account: fleet-webhook
           purpose: argocd
           rules:
-            - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
+            - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+    workloads:
+      hooks: [workloads.kubectl-fleet.dev, workload-crds.kubectl-fleet.dev, workload-namespaces.kubectl-fleet.dev]
+      roles:
+        - account: fleet-webhook
+          purpose: workloads
+          isClusterWide: true
+          rules:
+            - {apiGroups: [argoproj.io], resources: [applications, applicationsets], verbs: [get, list, watch]}
+            - {apiGroups: [kustomize.toolkit.fluxcd.io], resources: [kustomizations], verbs: [list]}
+            - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases], verbs: [list]}
+            - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [list]}
+            - {apiGroups: [cluster.open-cluster-management.io], resources: [managedclusters], verbs: [get]}
+            - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   publish:
     argocd:
       controller: publish
-      hooks: [copies.kubectl-fleet.dev]
+      hooks: [copies.kubectl-fleet.dev, draining.kubectl-fleet.dev]
       roles:
         - *read-argocds-users
         - *read-argocds-clusters
@@ -63,6 +77,7 @@ entries:
             - {apiGroups: [""], resources: [secrets], verbs: [get]}
 
 # Each is added to the validating configuration, for the namespaces of the entries that name it.
+# One with rules of its own is for every namespace.
 hooks:
   argocd.kubectl-fleet.dev:
     objectSelector:
@@ -81,6 +96,39 @@ hooks:
           request.userInfo.username != 'system:serviceaccount:kubectl-fleet-system:fleet-controllers'
           || request.operation == 'DELETE'
           || request.operation == 'UPDATE' && object.metadata.labels != oldObject.metadata.labels
+  draining.kubectl-fleet.dev:
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig: &workloads
+      service: {name: fleet-webhook, namespace: kubectl-fleet-system, port: 8443, path: /validate/workloads}
+    rules:
+      - {apiGroups: [argoproj.io], apiVersions: [v1alpha1], resources: [applications], operations: [CREATE], scope: Namespaced}
+  workloads.kubectl-fleet.dev:
+    clientConfig: *workloads
+    rules:
+      - {apiGroups: [argoproj.io], apiVersions: ["*"], resources: [applications, applicationsets], operations: [DELETE], scope: Namespaced}
+      - {apiGroups: [kustomize.toolkit.fluxcd.io], apiVersions: ["*"], resources: [kustomizations], operations: [DELETE], scope: Namespaced}
+      - {apiGroups: [helm.toolkit.fluxcd.io], apiVersions: ["*"], resources: [helmreleases], operations: [DELETE], scope: Namespaced}
+      - {apiGroups: [core.oam.dev], apiVersions: ["*"], resources: [applications], operations: [DELETE], scope: Namespaced}
+      - {apiGroups: [work.open-cluster-management.io], apiVersions: ["*"], resources: [manifestworks], operations: [DELETE], scope: Namespaced}
+      - {apiGroups: [cluster.x-k8s.io], apiVersions: ["*"], resources: [clusters], operations: [DELETE], scope: Namespaced}
+  workload-crds.kubectl-fleet.dev:
+    clientConfig: *workloads
+    rules:
+      - {apiGroups: [apiextensions.k8s.io], apiVersions: [v1], resources: [customresourcedefinitions], operations: [DELETE], scope: Cluster}
+    matchConditions:
+      - name: defines-what-deploys
+        expression: >-
+          oldObject.metadata.name in ['applications.argoproj.io', 'applicationsets.argoproj.io',
+          'kustomizations.kustomize.toolkit.fluxcd.io', 'helmreleases.helm.toolkit.fluxcd.io', 'applications.core.oam.dev',
+          'manifestworks.work.open-cluster-management.io', 'clusters.cluster.x-k8s.io']
+  # It fails open, or an outage would keep every namespace. What is in one is judged again as it is deleted.
+  workload-namespaces.kubectl-fleet.dev:
+    failurePolicy: Ignore
+    timeoutSeconds: 10
+    clientConfig: *workloads
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [namespaces], operations: [DELETE], scope: Cluster}
 
 everyHook:
   admissionReviewVersions: [v1]

@@ -4,7 +4,7 @@
   {{- $labels := dict "app.kubernetes.io/part-of" "kubectl-fleet" "kubectl-fleet.dev/integration" .purpose }}
   {{- $role := dict "name" (print .account "-" .purpose) "namespace" $entry.namespace "for" .account "labels" $labels }}
   {{- if .isClusterWide }}
-    {{- $role = dict "name" (print $role.name "-" $entry.namespace) "for" .account "labels" $labels }}
+    {{- $role = dict "name" (list $role.name $entry.namespace | compact | join "-") "for" .account "labels" $labels }}
   {{- end }}
   {{- /* A guard and a publish entry may share an Argo CD. */}}
   {{- if not (has $role $seen) }}

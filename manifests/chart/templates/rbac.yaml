@@ -65,11 +65,11 @@ metadata:
     verbs: [create]
 {{ include "fleet.binding" $role }}
 ---
-# For the guard on the namespace and the expiry metric. The server asks for
+# For protections, the guard on the namespace and the expiry metric. The server asks for
 # metadata only, but RBAC has no narrower verb.
 {{- $role = dict "name" "fleet-webhook-registry" "namespace" .Values.registryNamespace "for" "fleet-webhook" "labels" $labels }}
 {{ include "fleet.role" $role }}
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
 {{ include "fleet.binding" $role }}

@@ -146,15 +146,17 @@ webhooks:
   {{- range $name, $hook := $integrations.hooks }}
     {{- $namespaces := list }}
     {{- range include "fleet.entries" $ | fromJsonArray }}
-      {{- if has $name .hooks }}{{ $namespaces = append $namespaces .namespace }}{{ end }}
+      {{- if has $name .hooks }}{{ $namespaces = append $namespaces (.namespace | default "") }}{{ end }}
     {{- end }}
     {{- with $namespaces | uniq | sortAlpha }}
   - name: {{ $name }}
-    {{- merge (dict "failurePolicy" $.Values.failurePolicy) $hook $integrations.everyHook | toYaml | nindent 4 }}
+    {{- merge (deepCopy $hook) (dict "failurePolicy" $.Values.failurePolicy) $integrations.everyHook | toYaml | nindent 4 }}
+    {{- if not $hook.rules }}
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name
           operator: In
           values: {{ toJson . }}
+    {{- end }}
     {{- end }}
   {{- end }}

@@ -6,10 +6,14 @@ use fleet_core::{
     rules,
     secret::SecretView,
 };
-use fleet_registry::copies::strays;
-use fleet_tools::{Cluster, Member, usage::User};
+use fleet_registry::{copies::strays, guarded::Guarded, protection};
+use fleet_tools::{
+    Cluster, Member,
+    usage::{Use, User},
+};
 use futures::TryFutureExt;
 use jiff::Timestamp;
+use kube::ResourceExt;
 use serde::Serialize;
 
 use crate::{
@@ -17,6 +21,7 @@ use crate::{
     flags::Global,
     health::Verdicts,
     hub::Hub,
+    selection::Target,
     ui::output::{self, Format, cell},
 };
 
@@ -24,7 +29,8 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kubectl fleet describe prod
-  kubectl fleet describe prod -o json")]
+  kubectl fleet describe prod -o json
+  kubectl fleet describe argocd/cluster-prod")]
 pub struct Describe {
     /// The cluster
     #[arg(value_name = "NAME")]
@@ -55,24 +61,28 @@ struct Document<'a> {
 impl Describe {
     pub async fn run(self, global: &Global) -> Result<()> {
         let hub = Hub::connect(global).await?;
-        let mut through_strays = Vec::new();
-        let (item, mut fields) = if self.name == keys::LOCAL {
-            let member = hub.as_member().await?;
-            let fields = summary(&member);
-            (member, fields)
-        } else {
-            let cluster = hub.deadline().run(hub.cluster(&self.name)).await;
-            let cluster = cluster.with_context(|| format!("cannot describe \"{}\"", self.name))?;
-            // A failure to read the copies shows among the details.
-            through_strays = (hub
-                .deadline()
-                .run(strays::uses(&hub, &cluster, false))
-                .await)
-                .unwrap_or_default();
-            (Member::from(&cluster), details(&hub, &cluster).await?)
+        let cannot = || format!("cannot describe \"{}\"", self.name);
+        let target = Target::Named(self.name.clone());
+        let (item, mut fields, uses) = match target.guarded(&hub).await.with_context(cannot)? {
+            Some(guarded) => {
+                let uses = hub.deadline().run(guarded.uses(&hub).err_into()).await;
+                let (item, fields) = of_guarded(&guarded);
+                (item, fields, uses)
+            }
+            None => {
+                let (item, fields, through_strays) = match self.name.as_str() {
+                    keys::LOCAL => of_hub(&hub).await?,
+                    _ => of_member(&hub, target.cluster(&hub).await.with_context(cannot)?).await?,
+                };
+                let uses = hub.uses_of_one(&self.name).err_into::<anyhow::Error>();
+                let uses = hub.deadline().run(uses).await;
+                (
+                    item,
+                    fields,
+                    uses.map(|uses| [uses, through_strays].concat()),
+                )
+            }
         };
-        let uses = hub.uses_of_one(&self.name).err_into::<anyhow::Error>();
-        let uses = (hub.deadline().run(uses).await).map(|uses| [uses, through_strays].concat());
 
         if let Some(format) = self.output {
             let mut items = [item];
@@ -107,16 +117,48 @@ impl Describe {
     }
 }
 
+async fn of_hub(hub: &Hub<'_>) -> Result<(Member, Fields, Vec<Use>)> {
+    let mut member = hub.as_member().await?;
+    let reason = hub.deadline().run(protection::of_hub(&hub.client)).await?;
+    member.protected = reason.is_some();
+    let mut fields = summary(&member);
+    fields.extend(protected(reason.as_deref()));
+    Ok((member, fields, Vec::new()))
+}
+
+/// Also gives the users of the copies that no entry covers.
+async fn of_member(hub: &Hub<'_>, cluster: Cluster) -> Result<(Member, Fields, Vec<Use>)> {
+    // A failure to read the copies shows among the details.
+    let through_strays = hub.deadline().run(strays::uses(hub, &cluster, false)).await;
+    let fields = details(hub, &cluster).await?;
+    Ok((
+        Member::from(&cluster),
+        fields,
+        through_strays.unwrap_or_default(),
+    ))
+}
+
+fn of_guarded(guarded: &Guarded) -> (Member, Fields) {
+    let member = Member::guarded(&guarded.secret, &guarded.cluster);
+    let mut fields = summary(&member);
+    fields.retain(|(_, value)| !value.is_empty());
+    let reason = guarded.secret.annotations().get(annotation::PROTECTED);
+    fields.extend(protected(reason.map(String::as_str)));
+    (member, fields)
+}
+
+fn protected(reason: Option<&str>) -> Option<(&'static str, String)> {
+    let reason = reason.map(|reason| if reason.is_empty() { "yes" } else { reason });
+    reason.map(|reason| ("Protected", reason.to_owned()))
+}
+
 async fn details(hub: &Hub<'_>, cluster: &Cluster) -> Result<Fields> {
     let mut fields = summary(&Member::from(cluster));
     if let Some(secret) = cluster.secret() {
         fields.extend(secret_details(secret, hub.namespace()));
     }
     fields.extend(cluster.role().map(|role| ("Role", role.to_owned())));
-    let protection = cluster
-        .protection()
-        .map(|reason| if reason.is_empty() { "yes" } else { reason });
-    fields.extend(protection.map(|reason| ("Protected", reason.to_owned())));
+    fields.extend(protected(cluster.protection()));
     fields.extend(upkeep(hub, cluster).await?);
     let conditions = cluster
         .managed()

@@ -1,14 +1,16 @@
+mod drain;
 mod rejoin;
 mod stranded;
 
 use std::fmt;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fleet_core::{keys::annotation::FIRST_UID, login::Access, minted::Minted};
 use fleet_registry::{
-    Dependent, Error, Purpose,
+    Deletion, Dependent, Error, Purpose,
     copies::strays,
     detach::{self, Departed, DetachOptions, Detached, Forgotten, Released, Revoked},
+    guarded::Guarded,
 };
 use fleet_tools::{Cluster, copies::CopyRecords};
 use futures::future::OptionFuture;
@@ -19,7 +21,7 @@ use crate::{
     hub::Hub,
     ocm::{Leftover, OcmDetach},
     selection::{Selection, Target},
-    ui::{self, Batch, output},
+    ui::{self, Batch, Reported, Results},
 };
 
 /// Remove clusters from the fleet. Works with the member dead, and says what it left there
@@ -28,6 +30,8 @@ use crate::{
 #[command(mut_arg("parallel", |flag| flag.default_value("250")))]
 #[command(after_help = "Examples:
   kubectl fleet detach prod
+  kubectl fleet detach prod --drain
+  kubectl fleet detach argocd/cluster-prod --drain --keep-workloads
   kubectl fleet detach -l env=staging -y
   kubectl fleet detach prod --force
   kubectl fleet detach prod --keep-credential
@@ -35,6 +39,12 @@ use crate::{
 pub struct Detach {
     #[command(flatten)]
     selection: Selection,
+    /// First delete what uses the cluster, and wait until its workloads are gone; shows the plan and asks
+    #[arg(long, conflicts_with = "force")]
+    drain: bool,
+    /// With --drain, tell each user to leave its workloads running
+    #[arg(long, requires = "drain")]
+    keep_workloads: bool,
     /// Detach though the cluster is in use, or nobody can tell
     #[arg(long)]
     force: bool,
@@ -53,20 +63,29 @@ pub struct Detach {
     dry_run: DryRunFlag,
     #[command(flatten)]
     batch: Batch,
+    #[command(flatten)]
+    results: Results,
 }
 
 impl Detach {
     pub async fn run(self, global: &Global) -> Result<()> {
         let admin = self.member.load()?;
-        let hub = Hub::connect_to_write(global).await?;
-        let targets = self
-            .selection
-            .confirm(&hub, "detach", self.dry_run.mode)
-            .await?;
+        let mut hub = Hub::connect_to_write(global).await?;
+        let (targets, undrained) = match self.drain {
+            true => Box::pin(self.drain(&hub, admin.is_some())).await?,
+            false => (
+                self.selection
+                    .confirm(&hub, "detach", self.dry_run.mode)
+                    .await?,
+                0,
+            ),
+        };
+        hub.forget_usage();
         let stranded = OptionFuture::from(self.force.then(|| Stranded::read(&hub))).await;
         let job = async |target: Target| {
             let name = target.name().to_owned();
-            let departed = self.detach(&hub, target, admin.as_ref()).await?;
+            let detach = self.detach(&hub, target, admin.as_ref());
+            let departed = self.results.track(name.clone(), detach).await?;
             stranded.iter().for_each(|stranded| stranded.report(&name));
             anyhow::Ok(departed)
         };
@@ -103,7 +122,45 @@ impl Detach {
         self.batch
             .map(groups.into_iter().map(Account).collect(), release)
             .await;
-        outcomes.finish()
+        self.results.print()?;
+        outcomes.finish()?;
+        ensure!(undrained == 0, Reported);
+        Ok(())
+    }
+
+    async fn detach_guarded(&self, hub: &Hub<'_>, guarded: Guarded) -> Result<()> {
+        let (name, dry_run) = (guarded.name.to_string(), self.dry_run.mode);
+        let uses = OptionFuture::from(self.force.then(|| guarded.uses(hub))).await;
+        let deletion = hub
+            .deadline()
+            .run(guarded.detach(hub, self.force, dry_run))
+            .await?;
+        let stranded = stranded::warnings(&name, &uses.and_then(Result::ok).unwrap_or_default());
+        stranded.into_iter().for_each(ui::warn);
+        self.report(&name, deletion == Deletion::Terminating)?;
+        if !dry_run.is_on() {
+            ui::note(format_args!(
+                "{name}: Argo CD's credential stays valid on the cluster"
+            ));
+        }
+        Ok(())
+    }
+
+    fn report(&self, name: &str, is_held: bool) -> Result<()> {
+        let (outcome, words) = match is_held {
+            true => (
+                "detaching",
+                "is detaching: a finalizer still holds its Secret",
+            ),
+            false => ("detached", "detached"),
+        };
+        self.results.report(self.dry_run.mode, name, outcome, words)
+    }
+
+    /// For `--ignore-not-found`.
+    fn skip(&self, name: &str) -> Result<Option<Departed>> {
+        self.results.record(name, "absent", None);
+        Ok(None)
     }
 
     /// Gives the cluster if there is a token to revoke.
@@ -114,7 +171,14 @@ impl Detach {
         admin: Option<&Access>,
     ) -> Result<Option<Departed>> {
         let (name, dry_run) = (target.name().to_owned(), self.dry_run.mode);
+        match target.guarded(hub).await {
+            Err(Error::NoSuchCluster { .. }) if self.ignore_not_found => return self.skip(&name),
+            Ok(None) => {}
+            Ok(Some(guarded)) => return self.detach_guarded(hub, guarded).await.map(|()| None),
+            Err(error) => return Err(error.into()),
+        }
         let ocm = OcmDetach {
+            results: &self.results,
             hub,
             admin,
             hub_only: self.hub_only || self.keep_credential,
@@ -154,9 +218,10 @@ impl Detach {
                             "{name}: if the join that reserved it was to make a token, that and its account may be left on the member; `kubectl fleet detach {name} -p KUBECONFIG` removes them"
                         ));
                     }
-                    output::result(
+                    self.results.report(
                         dry_run,
                         &name,
+                        "released",
                         "was only reserved, and the name is free again",
                     )?;
                     return Ok(None);
@@ -165,7 +230,7 @@ impl Detach {
                     return Ok(None);
                 }
                 if !forgotten.tokens.is_empty() {
-                    return output::result(dry_run, &name, "detached").map(|()| None);
+                    return self.report(&name, false).map(|()| None);
                 }
                 for other in &forgotten.other_names {
                     ui::note(format_args!(
@@ -176,14 +241,14 @@ impl Detach {
             }
             Err(error) => Err(error),
         };
-        let (outcome, departed) = match detached {
-            Err(Error::NoSuchCluster { .. }) if self.ignore_not_found => return Ok(None),
+        let (is_held, departed) = match detached {
+            Err(Error::NoSuchCluster { .. }) if self.ignore_not_found => return self.skip(&name),
             Err(error) => return Err(error.into()),
-            Ok(Detached::Terminating) => ("is detaching: a finalizer still holds its Secret", None),
-            Ok(Detached::Gone) => ("detached", None),
-            Ok(Detached::GoneWithToken(departed)) => ("detached", Some(*departed)),
+            Ok(Detached::Terminating) => (true, None),
+            Ok(Detached::Gone) => (false, None),
+            Ok(Detached::GoneWithToken(departed)) => (false, Some(*departed)),
         };
-        output::result(dry_run, &name, outcome)?;
+        self.report(&name, is_held)?;
         if departed.is_none() && !dry_run.is_on() {
             ui::note(format_args!(
                 "{name}: nothing was changed on the member, where its credential stays valid"

@@ -1,15 +1,29 @@
 mod effects;
 
 use anyhow::Result;
-use fleet_core::labels::{parse_keys, parse_pairs};
-use fleet_registry::edit::{self, Changes, Edited};
+use fleet_client::explain;
+use fleet_core::{
+    keys::annotation::LEAVE,
+    labels::{parse_keys, parse_pairs},
+};
+use fleet_registry::{
+    DryRun, Error,
+    edit::{self, Changes, Edited},
+    guarded::Guarded,
+};
+use fleet_tools::{
+    Cluster,
+    rules::{asked_for, leave_value},
+};
+use jiff::Timestamp;
+use kube::ResourceExt;
 
 use self::effects::Effects;
 use crate::{
     flags::{DryRunFlag, Global},
     hub::Hub,
     selection::{Selection, Selector, Target},
-    ui::{Batch, output},
+    ui::{self, Batch, output},
 };
 
 /// Add or remove clusters' labels, and show which ApplicationSets and Applications that moves
@@ -102,10 +116,22 @@ impl LabelFlags {
         let effects = Effects::new(&hub);
         let relabel = async |target: Target| {
             let name = target.name().to_owned();
-            let cluster = target.cluster(&hub).await?;
-            let edited = match effects.show(&cluster, changes, self.force).await? {
-                Some(leave) => edit::label_and_leave(&hub, cluster, changes, &leave, dry_run).await,
-                None => edit::edit(&hub, cluster, changes, &Default::default(), dry_run).await,
+            let mut labelled = match target.guarded(&hub).await? {
+                Some(guarded) => Labelled::Guarded(guarded.into()),
+                None => Labelled::Member(target.cluster(&hub).await?),
+            };
+            let mut leave = effects.show(&labelled, changes, self.force).await?;
+            let edited = loop {
+                let edited = labelled.edit(&hub, changes, &leave, dry_run).await;
+                // Whoever may not read the ApplicationSets learns from the webhook which to name.
+                let refusal = edited.as_ref().err().map(|error| explain(error));
+                match refusal.as_deref().and_then(asked_for) {
+                    Some(sets) if self.force && !leave.iter().any(|it| it == sets) => {
+                        ui::warn(format_args!("{name}: it leaves {sets}, with the workloads"));
+                        leave.push(sets.to_owned());
+                    }
+                    _ => break edited,
+                }
             };
             let outcome = match edited? {
                 Edited::Changed => "relabelled",
@@ -114,5 +140,39 @@ impl LabelFlags {
             output::result(dry_run, &name, outcome)
         };
         self.batch.run("label", targets, relabel).await.finish()
+    }
+}
+
+/// A cluster whose labels are to change.
+enum Labelled {
+    Member(Cluster),
+    Guarded(Box<Guarded>),
+}
+
+impl Labelled {
+    /// Lifts the selector rule for the sets in `leave`.
+    async fn edit(
+        &mut self,
+        hub: &Hub<'_>,
+        labels: &Changes,
+        leave: &[String],
+        dry_run: DryRun,
+    ) -> Result<Edited, Error> {
+        let earlier = match &*self {
+            Self::Member(cluster) => cluster.annotation(LEAVE),
+            Self::Guarded(it) => it.secret.annotations().get(LEAVE).map(String::as_str),
+        };
+        let value = leave_value(
+            earlier.unwrap_or_default(),
+            &leave.join(","),
+            Timestamp::now(),
+        );
+        // It stays, for the `publish` controller to carry to the copies.
+        let annotations =
+            Changes::from_iter((!leave.is_empty()).then(|| (LEAVE.into(), Some(value))));
+        match self {
+            Self::Member(it) => edit::edit(hub, it.clone(), labels, &annotations, dry_run).await,
+            Self::Guarded(it) => it.edit(hub, labels, &annotations, dry_run).await,
+        }
     }
 }

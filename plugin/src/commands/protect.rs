@@ -1,5 +1,10 @@
-use anyhow::Result;
-use fleet_registry::edit::{self, Edited};
+use anyhow::{Result, ensure};
+use fleet_core::keys::{LOCAL, annotation::PROTECTED};
+use fleet_registry::{
+    edit::{self, Changes, Edited},
+    protection,
+};
+use kube::ResourceExt;
 
 use crate::{
     flags::{DryRunFlag, Global},
@@ -8,11 +13,13 @@ use crate::{
     ui::{Batch, output},
 };
 
-/// Forbid detaching and renaming clusters, even with --force
+/// Forbid detaching and renaming clusters, even with --force; with `install --guard workloads`, deleting their workloads too
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kubectl fleet protect prod --reason 'the shop runs here'
-  kubectl fleet protect -l env=prod -y")]
+  kubectl fleet protect -l env=prod -y
+  kubectl fleet protect local
+  kubectl fleet protect argocd/cluster-prod")]
 pub struct Protect {
     #[command(flatten)]
     clusters: Clusters,
@@ -72,9 +79,34 @@ impl Clusters {
         let (hub, dry_run) = (Hub::connect_to_write(global).await?, self.dry_run.mode);
         let targets = self.selection.confirm(&hub, verb, dry_run).await?;
         let job = async |target: Target| {
-            let cluster = target.cluster(&hub).await?;
-            let (name, reason) = (cluster.name().to_owned(), reason(cluster.protection()));
-            match edit::protect(&hub, cluster, reason.as_deref(), dry_run).await? {
+            let name = target.name().to_owned();
+            let edited = if name == LOCAL {
+                let had = hub.deadline().run(protection::of_hub(&hub.client)).await?;
+                let reason = reason(had.as_deref());
+                ensure!(
+                    reason.is_none() || hub.settings.integrations.guards_workloads(),
+                    "the hub is never detached, and nothing guards its workloads yet; first run `kubectl fleet install --guard workloads`"
+                );
+                let write = protection::protect_hub(&hub.client, reason.as_deref(), dry_run);
+                hub.deadline().run(write).await?
+            } else if let Some(mut guarded) = target.guarded(&hub).await? {
+                let reason = reason(
+                    guarded
+                        .secret
+                        .annotations()
+                        .get(PROTECTED)
+                        .map(String::as_str),
+                );
+                let annotations = [(PROTECTED.to_owned(), reason)].into();
+                guarded
+                    .edit(&hub, &Changes::new(), &annotations, dry_run)
+                    .await?
+            } else {
+                let cluster = target.cluster(&hub).await?;
+                let reason = reason(cluster.protection());
+                edit::protect(&hub, cluster, reason.as_deref(), dry_run).await?
+            };
+            match edited {
                 Edited::Changed => output::result(dry_run, &name, format_args!("{verb}ed")),
                 Edited::Unchanged => output::result(dry_run, &name, "unchanged"),
             }

@@ -8,7 +8,7 @@ use fleet_core::{
     rules::{self, Refusal},
 };
 use fleet_registry::{DryRun, Registry, api::may};
-use fleet_tools::{argocd::secret::TYPE_LABEL, integrations::List};
+use fleet_tools::{argocd::secret::TYPE_LABEL, integrations::List, rules::ENDS_THE_GUARD};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
@@ -51,6 +51,12 @@ pub async fn try_trial_write(hub: &Registry, trial: &str) -> Result<Enforcement>
 /// Tries, as a dry run, to create a Secret that the entry's hook selects, with an override that is
 /// no time.
 pub async fn try_forbidden_write_for(hub: &Registry, entry: Entry<'_>) -> Result<Enforcement> {
+    if entry.tool.is_none() {
+        // Nothing need be protected yet, so this asks for the one answer that the webhook always has.
+        let uri = format!("/api/v1/namespaces/{}?dryRun=All", keys::SYSTEM_NAMESPACE);
+        let request = http::Request::delete(uri).body(Vec::new())?;
+        return try_request(hub, request, permission_to_try(entry), ENDS_THE_GUARD).await;
+    }
     let labels = match entry.list {
         List::Guard => json!({(TYPE_LABEL.0): TYPE_LABEL.1}),
         _ => json!({label::COPY_OF: keys::LOCAL}),
@@ -63,6 +69,14 @@ pub async fn try_forbidden_write_for(hub: &Registry, entry: Entry<'_>) -> Result
         "annotations": annotations,
     }});
     try_write(hub, entry.namespace, secret, refusal).await
+}
+
+/// What [`try_forbidden_write_for`] takes.
+pub fn permission_to_try(entry: Entry<'_>) -> Permission<'_> {
+    match entry.tool {
+        Some(_) => Permission::to("create", "secrets").within(entry.namespace),
+        None => Permission::to("delete", "namespaces"),
+    }
 }
 
 fn forbidden_secret() -> Value {
@@ -84,40 +98,44 @@ async fn try_write(
     expected: Option<Refusal>,
 ) -> Result<Enforcement> {
     let refusal = expected.map(|refusal| refusal.message).unwrap_or_default();
-    // In warn mode the answer carries a warning that is not meant for the user.
-    ui::expect_warning(&refusal);
-
-    // Sent by hand, since `Api` drops the headers.
     let secrets = Api::<Secret>::namespaced(hub.client.clone(), namespace);
     let request = Request::new(secrets.resource_url())
         .create(&DryRun::Server.post(), serde_json::to_vec(&secret)?)?;
+    let permission = Permission::to("create", "secrets").within(namespace);
+    try_request(hub, request, permission, &refusal).await
+}
+
+/// `refusal` is what the webhook should say to it. It is sent by hand, since `Api` drops the headers.
+async fn try_request(
+    hub: &Registry,
+    request: http::Request<Vec<u8>>,
+    permission: Permission<'_>,
+    refusal: &str,
+) -> Result<Enforcement> {
+    // In warn mode the answer carries a warning that is not meant for the user.
+    ui::expect_warning(refusal);
     let response = match hub.client.send(request.map(Body::from)).await {
         Ok(response) => response,
         Err(error) => return Ok(Enforcement::Unclear(explain(&error))),
     };
     let code = response.status();
-    if code.is_success() || code == 409 {
-        let is_warned = response.headers().get_all("warning").iter().any(|quoted| {
-            let warning = String::from_utf8_lossy(quoted.as_bytes()).replace('\\', "");
-            warning.contains(&refusal)
-        });
-        return Ok(if is_warned {
-            Enforcement::Warned
-        } else {
-            Enforcement::Allowed
-        });
+    let is_warned = response.headers().get_all("warning").iter().any(|quoted| {
+        let warning = String::from_utf8_lossy(quoted.as_bytes()).replace('\\', "");
+        warning.contains(refusal)
+    });
+    if is_warned {
+        return Ok(Enforcement::Warned);
+    } else if code.is_success() || code == 409 {
+        return Ok(Enforcement::Allowed);
     }
     let body = response.into_body().collect_bytes().await?;
     let answer = serde_json::from_slice::<Status>(&body).map_or_else(
         |_| format!("the hub answered {code}"),
         |status| status.message,
     );
-    let create_secrets = Permission::to("create", "secrets")
-        .within(namespace)
-        .attributes();
-    Ok(if answer.contains(&refusal) {
+    Ok(if answer.contains(refusal) {
         Enforcement::Refused
-    } else if code == 403 && !may(&hub.client, create_secrets).await? {
+    } else if code == 403 && !may(&hub.client, permission.attributes()).await? {
         Enforcement::Unauthorized
     } else {
         Enforcement::Unclear(answer)

@@ -17,9 +17,11 @@ use serde_json::{Value, json};
 use super::{
     apply::{self, Change},
     enforcement::{
-        Enforcement, TRIAL_LABEL, try_forbidden_write, try_forbidden_write_for, try_trial_write,
+        Enforcement, TRIAL_LABEL, permission_to_try, try_forbidden_write, try_forbidden_write_for,
+        try_trial_write,
     },
     integrations,
+    permissions::Permission,
 };
 use crate::{object::Object, ui::interrupt};
 
@@ -196,24 +198,36 @@ async fn has_passed_trial(
 }
 
 fn was_answered(namespace: &str, enforcement: Enforcement) -> Result<Wait<()>> {
+    was_answered_with(
+        Permission::to("create", "secrets").within(namespace),
+        enforcement,
+    )
+}
+
+/// `permission` is what the test write takes.
+fn was_answered_with(permission: Permission<'_>, enforcement: Enforcement) -> Result<Wait<()>> {
     Ok(match enforcement {
         Enforcement::Refused | Enforcement::Warned => Wait::Done(()),
         Enforcement::Allowed => Wait::Because("the API server does not call it yet".to_owned()),
         Enforcement::Unclear(answer) => Wait::Because(answer),
-        Enforcement::Unauthorized => bail!(
-            "testing it takes the right to create secrets in {namespace}; get that, or pass --no-wait"
-        ),
+        Enforcement::Unauthorized => {
+            bail!("testing it takes the right to {permission}; get that, or pass --no-wait")
+        }
     })
 }
 
-/// Waits until the hub guards the entry's Secrets.
+/// Waits until the entry's hooks answer.
 pub async fn confirm_guard(
     hub: &Registry,
     entry: integrations::Entry<'_>,
     deadline: Deadline,
 ) -> Result<()> {
-    let is_guarded =
-        || async { was_answered(entry.namespace, try_forbidden_write_for(hub, entry).await?) };
+    let is_guarded = || async {
+        was_answered_with(
+            permission_to_try(entry),
+            try_forbidden_write_for(hub, entry).await?,
+        )
+    };
     let confirmed = deadline.wait_for(is_guarded).await;
     confirmed.with_context(|| format!("the hook for {entry} does not answer"))
 }

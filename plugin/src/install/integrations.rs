@@ -13,7 +13,7 @@ use std::{
 use fleet_core::yaml;
 use fleet_tools::{
     Tool,
-    integrations::{Integrations, List},
+    integrations::{Guard, Integrations, List},
 };
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -23,7 +23,7 @@ use self::roles::Role;
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Catalogue {
-    entries: BTreeMap<List, BTreeMap<Tool, Needs>>,
+    entries: BTreeMap<List, BTreeMap<String, Needs>>,
     hooks: BTreeMap<String, Map<String, Value>>,
     every_hook: Map<String, Value>,
 }
@@ -33,7 +33,7 @@ struct Catalogue {
 #[serde(deny_unknown_fields)]
 pub struct Needs {
     pub controller: Option<String>,
-    /// The hooks that must select the entry's namespace.
+    /// The hooks that it takes.
     pub hooks: Vec<String>,
     roles: Vec<Role>,
 }
@@ -52,6 +52,11 @@ pub fn hooks() -> impl Iterator<Item = &'static str> {
     CATALOGUE.hooks.keys().map(String::as_str)
 }
 
+/// Whether the hook selects every namespace, and not those of its entries.
+pub fn is_everywhere(hook: &str) -> bool {
+    (CATALOGUE.hooks.get(hook)).is_some_and(|it| it.contains_key("rules"))
+}
+
 /// Whether the controller comes and goes with its entries.
 pub fn is_derived(controller: &str) -> bool {
     let mut all = CATALOGUE.entries.values().flat_map(BTreeMap::values);
@@ -62,17 +67,28 @@ pub fn is_derived(controller: &str) -> bool {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Entry<'a> {
     pub list: List,
-    pub tool: Tool,
+    /// `None` for the guard on workloads, whose namespace is empty.
+    pub tool: Option<Tool>,
     pub namespace: &'a str,
 }
 
 impl<'a> Entry<'a> {
     pub fn all(file: &'a Integrations) -> impl Iterator<Item = Self> {
-        file.entries().map(|(list, tool, namespace)| Self {
+        let of_tools = file.entries().map(|(list, tool, namespace)| Self {
             list,
-            tool,
+            tool: Some(tool),
             namespace,
-        })
+        });
+        of_tools.chain(file.guards_workloads().then_some(Self {
+            list: List::Guard,
+            tool: None,
+            namespace: "",
+        }))
+    }
+
+    /// As the file spells it.
+    pub fn kind(self) -> String {
+        (self.tool).map_or_else(|| Guard::WORKLOADS.to_owned(), |tool| tool.to_string())
     }
 
     pub fn needs(self) -> &'static Needs {
@@ -83,14 +99,15 @@ impl<'a> Entry<'a> {
         };
         let kinds = CATALOGUE.entries.get(&self.list);
         kinds
-            .and_then(|kinds| kinds.get(&self.tool))
+            .and_then(|kinds| kinds.get(&self.kind()))
             .unwrap_or(&NOTHING)
     }
 }
 
 impl fmt::Display for Entry<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}={}", self.list, self.tool, self.namespace)
+        write!(f, "{} {}", self.list, self.kind())?;
+        (self.tool).map_or(Ok(()), |_| write!(f, "={}", self.namespace))
     }
 }
 
@@ -102,8 +119,10 @@ pub fn configure(objects: &mut Vec<Value>, file: &Integrations) {
         let mut hook =
             Value::from_iter(CATALOGUE.every_hook.clone().into_iter().chain(own.clone()));
         hook["name"] = json!(name);
-        hook["namespaceSelector"]["matchExpressions"] =
-            json!([{"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces}]);
+        if !is_everywhere(name) {
+            hook["namespaceSelector"]["matchExpressions"] =
+                json!([{"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces}]);
+        }
         (!namespaces.is_empty()).then_some(hook)
     });
     let validating = objects
@@ -130,11 +149,34 @@ mod tests {
             for &list in tool.description().config_sections {
                 let entry = Entry {
                     list,
-                    tool,
+                    tool: Some(tool),
                     namespace: "a",
                 };
                 assert!(!entry.needs().roles.is_empty(), "{entry}");
             }
+        }
+    }
+
+    #[test]
+    fn the_hooks_select_every_kind_that_deploys_workloads() {
+        let hook = |name: &str| json!(CATALOGUE.hooks[name]);
+        let (rules, crds) = (
+            hook("workloads.kubectl-fleet.dev"),
+            hook("workload-crds.kubectl-fleet.dev"),
+        );
+        for kind in fleet_tools::workloads::kinds() {
+            let selects = |rule: &Value| {
+                rule["apiGroups"][0] == kind.group && rule["resources"][0] == kind.resource
+            };
+            assert!(
+                rules["rules"].as_array().unwrap().iter().any(selects),
+                "{}",
+                kind.name
+            );
+            assert!(
+                crds.to_string()
+                    .contains(&format!("'{}'", kind.qualified_resource()))
+            );
         }
     }
 

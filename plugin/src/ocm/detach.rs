@@ -11,13 +11,14 @@ use fleet_tools::{Cluster, ocm::ManagedCluster};
 use kube::Client;
 
 use super::{agent::Agent, bootstrap, flags::Release, installed::Installed, steps::Steps};
-use crate::{hub::Hub, ui::output};
+use crate::{hub::Hub, ui::Results};
 
 const HUB_ONLY: &str = "--hub-only detaches it on the hub alone";
 
 #[derive(Clone, Copy)]
 pub struct OcmDetach<'a> {
     pub hub: &'a Hub<'a>,
+    pub results: &'a Results,
     /// From `--kubeconfig-path`.
     pub admin: Option<&'a Access>,
     pub hub_only: bool,
@@ -101,7 +102,8 @@ impl OcmDetach<'_> {
         steps.note(format_args!(
             "its namespace and CSRs stay on the hub; the agent's certificate stays valid until it expires, so another member needs --force to join as \"{name}\""
         ));
-        output::result(self.dry_run, name, "detached")
+        self.results
+            .report(self.dry_run, name, "detached", "detached")
     }
 
     /// For a name that the hub no longer has: removes what the member still has for it, after
@@ -135,7 +137,8 @@ impl OcmDetach<'_> {
             checks.run(bootstrap::sweep(&self.hub.client, name)).await?;
         }
         self.clear_member(&member, steps).await?;
-        output::result(self.dry_run, name, "detached")?;
+        self.results
+            .report(self.dry_run, name, "detached", "detached")?;
         Ok(Leftover::Removed)
     }
 

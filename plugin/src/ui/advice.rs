@@ -38,6 +38,7 @@ fn advice(error: &Error) -> Option<String> {
         Error::OutOfTime(error) => about_time(error),
         Error::NoSuchCluster { .. } => "`kubectl fleet list` shows those that do".into(),
         Error::NoNamespace(flag) => format!("create it, or to call the cluster \"{flag}\", use --name {flag}"),
+        Error::NotGuarded(namespace) => format!("`kubectl fleet install --guard argocd={namespace}` adds one"),
         Error::NoGateway => "install it, or leave out --via-gateway".into(),
         Error::NameOfAnotherCluster => "detach that one first, or choose another --name; for a member that was rebuilt, pass --replace".into(),
         Error::NameOfOcmCluster => "detach that one first, or choose another --name".into(),

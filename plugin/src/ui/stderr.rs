@@ -9,8 +9,8 @@ use std::{
     sync::{LazyLock, Mutex},
 };
 
-use fleet_core::lock;
 use fleet_core::text::{printable, shortened};
+use fleet_core::{lock, rules::Refusal};
 use indicatif::{MultiProgress, ProgressBar, WeakProgressBar};
 
 use super::advice::describe;
@@ -28,7 +28,8 @@ static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 pub struct Reported;
 
 pub fn note(message: impl Display) {
-    let line = shortened(&message.to_string(), MAX_LINE_CHARACTERS).into_owned();
+    let line = Refusal::on_one_line(&message.to_string());
+    let line = shortened(&line, MAX_LINE_CHARACTERS);
     // With stderr closed there is nowhere left to complain.
     let _ = above_progress(|| writeln!(io::stderr(), "{}", printable(&line)));
 }
@@ -52,7 +53,11 @@ pub fn server_warning(message: &str) {
 }
 
 pub fn error(error: &anyhow::Error) {
-    note(format_args!("error: {}", describe(error)));
+    let text = format!("error: {}", describe(error));
+    let text = shortened(&text, MAX_LINE_CHARACTERS);
+    // A refusal's ways out keep their lines, and one write keeps those together.
+    let lines = Vec::from_iter(text.split(Refusal::WAY_OUT).map(printable));
+    let _ = above_progress(|| writeln!(io::stderr(), "{}", lines.join(Refusal::WAY_OUT)));
 }
 
 /// Shows `bar` if stderr is a terminal.

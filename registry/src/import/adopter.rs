@@ -153,10 +153,15 @@ impl Adopter<'_> {
             let mut records = CopyRecords::of(&cluster)?;
             let record = records.entry(self.entry.kind, &self.entry.namespace);
             (record.published, record.limits) = (true, Limits::of(labelled));
-            let changes = json!({"annotations": {
+            let mut changes = json!({"annotations": {
                 annotation::IMPORTED_FROM: Origin::record(&cluster, labelled),
                 annotation::COPY_LIMITS: records.to_string(),
             }});
+            // A protection moves from Argo CD's Secret to the cluster, and `confirm` ends the move.
+            let protection = labelled.annotations().get(annotation::PROTECTED);
+            if let Some(reason) = protection.filter(|_| cluster.protection().is_none()) {
+                changes["annotations"][annotation::PROTECTED] = json!(reason);
+            }
             match registry.patch(&mut cluster, changes, dry_run).await {
                 Err(Error::Conflict) => {}
                 patched => return Ok(patched?),
@@ -179,6 +184,7 @@ impl Adopter<'_> {
             && cluster_of(&secret).is_some()
         {
             let was_marked = secret.annotations_mut().remove(marks::IMPORTING).is_some();
+            secret.annotations_mut().remove(annotation::PROTECTED);
             if !was_marked || self.replace(&secret).await?.is_some() {
                 return Ok(());
             }

@@ -155,7 +155,7 @@ impl Collection {
         query.named(LOCAL).list(client, |_| ()).await
     }
 
-    fn path_in(&self, namespace: Option<&str>) -> String {
+    pub(crate) fn path_in(&self, namespace: Option<&str>) -> String {
         let namespace = self.source.namespace.as_deref().or(namespace);
         let scope = namespace.map(|namespace| format!("/namespaces/{namespace}"));
         format!(

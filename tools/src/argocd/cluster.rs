@@ -16,6 +16,7 @@ const BOOKKEEPING: [&str; 5] = [
     annotation::FORCE_DETACH_UNTIL,
     annotation::LAST_APPLIED,
 ];
+const PROJECT: &str = "project";
 /// Longer addresses are told apart by their start alone, which can only add users.
 const MAX_ADDRESS_BYTES: usize = 1024;
 
@@ -34,6 +35,14 @@ impl Address {
     pub(crate) fn server(server: &str) -> Option<Self> {
         bounded(server.trim_end_matches('/')).map(Self::Server)
     }
+
+    /// Whether Argo CD knows the hub by it, where no Secret says otherwise.
+    pub(crate) fn is_the_hubs(&self) -> bool {
+        match self {
+            Self::Name(name) => &**name == ArgoCluster::HUB_NAME,
+            Self::Server(server) => server.strip_prefix("https://") == Some(ArgoCluster::HUB_HOST),
+        }
+    }
 }
 
 fn bounded(text: &str) -> Option<Box<str>> {
@@ -49,6 +58,7 @@ pub struct ArgoCluster {
     pub(crate) secret: Option<String>,
     pub(crate) name: String,
     pub(crate) server: String,
+    pub(crate) project: String,
     pub(crate) labels: Labels,
     pub(crate) annotations: Labels,
 }
@@ -74,6 +84,7 @@ impl ArgoCluster {
             secret: Some(secret.name.to_owned()),
             name: text(NAME).unwrap_or_default().into_owned(),
             server: (text(SERVER).unwrap_or_default().trim_end_matches('/')).to_owned(),
+            project: text(PROJECT).unwrap_or_default().into_owned(),
             labels: secret.labels.clone(),
             annotations: annotations
                 .map(|(key, value)| (key.clone(), value.clone()))
@@ -91,7 +102,10 @@ impl ArgoCluster {
             name: &name.text()?,
             labels: &labels.decode().unwrap_or_default(),
             annotations: &annotations.decode().unwrap_or_default(),
-            data: &[NAME, SERVER].into_iter().filter_map(decoded).collect(),
+            data: &[NAME, SERVER, PROJECT]
+                .into_iter()
+                .filter_map(decoded)
+                .collect(),
         };
         Self::of(&namespace.text()?, view)
     }
@@ -104,6 +118,7 @@ impl ArgoCluster {
             secret: Some(String::new()),
             name: cluster.name.to_owned(),
             server: (cluster.endpoint().map(|it| it.to_string())).unwrap_or_default(),
+            project: String::new(),
             labels: markers
                 .map(|(key, value)| (key.into(), value.into()))
                 .into(),
@@ -113,11 +128,12 @@ impl ArgoCluster {
 
     /// What Argo CD has at this cluster's server when no Secret names it: the hub, or nothing.
     pub(crate) fn built_in(&self) -> Option<Self> {
-        (self.server.strip_prefix("https://") == Some(Self::HUB_HOST)).then(|| Self {
+        Address::server(&self.server)?.is_the_hubs().then(|| Self {
             namespace: self.namespace.clone(),
             secret: None,
             name: Self::HUB_NAME.to_owned(),
             server: self.server.clone(),
+            project: String::new(),
             labels: Labels::new(),
             annotations: Labels::new(),
         })

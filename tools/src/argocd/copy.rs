@@ -61,7 +61,7 @@ impl Format for ArgoCopy {
         if secret::text(copy, NAME).is_none() && copy.name_any() == self.name_for(name) {
             secret::put(copy, NAME, name);
         }
-        marks::carry_leave(copy, cluster);
+        marks::carry_annotations(copy, cluster);
         limits::follow_entry(copy, entry);
         // Applications match `server` by its text, so any spelling of the endpoint stays.
         let endpoint = &connection.server.endpoint;

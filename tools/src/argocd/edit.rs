@@ -40,7 +40,7 @@ impl ArgoEdit {
         (before != after).then_some(Self { before, after })
     }
 
-    pub(crate) fn removal(cluster: ArgoCluster) -> Self {
+    pub fn removal(cluster: ArgoCluster) -> Self {
         Self {
             before: Some(cluster),
             after: None,
@@ -52,17 +52,18 @@ impl ArgoEdit {
         let (None, Some(after)) = (&self.before, &self.after) else {
             return false;
         };
-        let is_free =
-            |address| others_at(usage, after, Some(address)).is_ok_and(|it| it.is_empty());
-        after.built_in().is_none() && after.addresses().all(is_free)
+        after.built_in().is_none()
+            && after.name != ArgoCluster::HUB_NAME
+            && after.addresses().all(|it| is_alone(usage, after, Some(it)))
     }
 
-    /// Whether it keeps the name and server, and none of `sets` minds the rest.
-    pub fn harms_none(&self, sets: &[ApplicationSet]) -> bool {
+    /// Whether it keeps a server and a name of its own, and none of `sets` minds the rest.
+    pub fn harms_none(&self, usage: &impl Lookup, sets: &[ApplicationSet]) -> bool {
         let (Some(before), Some(after)) = (&self.before, &self.after) else {
             return false;
         };
         before.addresses().eq(after.addresses())
+            && is_alone(usage, after, Address::name(&after.name))
             && !sets.iter().any(|set| set.deletes_on(before, after))
     }
 
@@ -83,12 +84,7 @@ impl ArgoEdit {
         let after = self.after.as_ref();
         let mut hidden = None;
         if let Some(after) = after {
-            // Argo CD refuses a name that two clusters have.
-            let name = Address::name(&after.name);
-            let is_new = self.before.as_ref().is_none_or(|it| it.name != after.name);
-            if is_new && others_at(usage, after, name.clone())?.len() == 1 {
-                harm.lost = usage.applications_at(&after.namespace, name)?;
-            }
+            harm.lost = self.lost_to_name(after, usage, sets)?;
             // The first Secret for the hub takes the place of the built-in cluster.
             if others_at(usage, after, Address::server(&after.server))?.is_empty() {
                 hidden = after.built_in();
@@ -116,32 +112,61 @@ impl ArgoEdit {
                 let set = generated.and_then(|it| sets.iter().find(|set| set.id == it.set));
                 let set = set.zip(successor);
                 let is_dropped = set.is_some_and(|(set, it)| set.deletes_on(before, it));
-                let keeps_workloads = set.is_some_and(|(set, _)| set.preserves_resources)
-                    && generated.is_some_and(|it| !it.cascades);
-                // A cluster generator gives its Applications the new server.
-                let follows =
-                    is_by_server && !is_dropped && set.is_some_and(|(set, it)| set.selects(it));
+                let follows = is_by_server
+                    && !is_dropped
+                    && set.is_some_and(|(set, it)| set.follows_server_of(it));
                 if !resolves && !follows {
                     harm.lost.push(application.clone());
                 }
-                if is_dropped && !keeps_workloads {
-                    harm.deleted.push(application);
+                if let Some((set, _)) = set.filter(|_| is_dropped) {
+                    harm.deleted.extend(with_workloads(application, set));
                 }
             }
         }
-        for set in sets {
+        for set in sets.iter().filter(|set| !set.deploys_to_each_own()) {
             let is_fatal = match successor {
                 Some(successor) => set.deletes_on(before, successor),
-                None => set.deletes && set.selects(before),
+                None => set.deletes_without(before),
             };
             if is_fatal {
-                let elsewhere = deployed_elsewhere(usage, set, before)?;
-                let is_new = |it: &Use| !harm.lost.contains(it) && !harm.deleted.contains(it);
-                harm.deleted
-                    .extend(Vec::from_iter(elsewhere.into_iter().filter(is_new)));
+                let mut made = perhaps_made_for(usage, set, before)?;
+                made.retain(|it| !harm.lost.contains(it) && !harm.deleted.contains(it));
+                harm.deleted.append(&mut made);
             }
         }
         Ok(harm)
+    }
+
+    /// The Applications of other clusters that `after` harms by having their cluster's name.
+    fn lost_to_name(
+        &self,
+        after: &ArgoCluster,
+        usage: &impl Lookup,
+        sets: &[ApplicationSet],
+    ) -> Result<Vec<Use>, UsageUnknown> {
+        let name = Address::name(&after.name);
+        let namesakes = others_at(usage, after, name.clone())?;
+        let earlier = self.before.as_ref().filter(|it| it.name == after.name);
+        // Argo CD refuses a name that two Secrets have, and prefers a Secret to its built-in cluster.
+        let hides_the_hub = after.name == ArgoCluster::HUB_NAME && after.built_in().is_none();
+        let mut lost = Vec::new();
+        if earlier.is_none() && (namesakes.len() == 1 || hides_the_hub) {
+            lost = usage.applications_at(&after.namespace, name)?;
+        }
+        for other in namesakes.iter().filter(|it| it.server != after.server) {
+            let newly_hides = |set: &&ApplicationSet| {
+                set.hides(other, after) && !earlier.is_some_and(|it| set.hides(other, it))
+            };
+            for set in sets.iter().filter(newly_hides) {
+                let mut made = match set.deploys_to_each_own() {
+                    true => usage.applications_on(other)?,
+                    false => usage.find(&[Key::GeneratedBy(Arc::clone(&set.id))])?.uses,
+                };
+                made.retain(|it| it.is_generated_by(&set.id) && !lost.contains(it));
+                lost.append(&mut made);
+            }
+        }
+        Ok(lost)
     }
 }
 
@@ -153,30 +178,38 @@ pub fn generated_for(
     sets: &[ApplicationSet],
 ) -> Result<Vec<Use>, UsageUnknown> {
     let mut all = Vec::new();
-    for copy in usage.find(&[Key::CopyOf(cluster.into())])?.argo_clusters {
+    for copy in usage.argo_copies_of(cluster)? {
         let removal = ArgoEdit::removal(ArgoCluster::clone(&copy));
         all.extend(removal.harm(usage, sets)?.deleted);
     }
     Ok(all)
 }
 
-/// The Applications that `set` makes for `cluster` and sends, with their workloads, to one fixed
-/// destination. Only their names can tell which cluster's they are; if none does, all count.
-fn deployed_elsewhere(
+/// `application`, unless its workloads would outlast its deletion by `set`.
+fn with_workloads(mut application: Use, set: &ApplicationSet) -> Option<Use> {
+    let generated = application.generated.as_mut()?;
+    generated.is_set_preserving = set.preserves_resources;
+    (generated.cascades || !set.preserves_resources).then_some(application)
+}
+
+/// The Applications that `set` may have made for `cluster`, wherever they deploy to. Only their
+/// names can tell which cluster's they are; if none does, all count.
+fn perhaps_made_for(
     usage: &impl Lookup,
     set: &ApplicationSet,
     cluster: &ArgoCluster,
 ) -> Result<Vec<Use>, UsageUnknown> {
-    let mut found = usage.applications_at(&cluster.namespace, set.fixed_destination.clone())?;
-    found.retain(|it| {
-        let generated = it.generated.as_ref();
-        generated.is_some_and(|it| it.set == set.id && (it.cascades || !set.preserves_resources))
-    });
+    let owned = usage.find(&[Key::GeneratedBy(Arc::clone(&set.id))])?.uses;
+    let mut found = Vec::from_iter(owned.into_iter().filter_map(|it| with_workloads(it, set)));
     let is_named = |it: &Use| it.user.name.contains(&cluster.name);
     if found.iter().any(is_named) {
         found.retain(is_named);
     }
     Ok(found)
+}
+
+fn is_alone(usage: &impl Lookup, cluster: &ArgoCluster, address: Option<Address>) -> bool {
+    others_at(usage, cluster, address).is_ok_and(|it| it.is_empty())
 }
 
 /// The other Secrets of the same Argo CD that have this address.

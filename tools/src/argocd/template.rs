@@ -3,6 +3,9 @@
 //! Templates are not run. Their actions are searched for the parameter's name, in every spelling
 //! that Argo CD's two template languages have, and a doubt counts as a yes.
 
+/// The action that is given all parameters at once.
+pub(super) const EVERYTHING: &str = ".";
+
 /// The texts between `{{` and `}}`.
 pub(super) fn actions(template: &str) -> impl Iterator<Item = &str> {
     let opened = template.split("{{").skip(1);
@@ -16,7 +19,7 @@ pub(super) fn reads(action: &str, parameter: &str) -> bool {
         let words = action.split(|c| !is_word(c));
         words.map(|word| word.trim_start_matches('.'))
     };
-    if words().any(|word| word == parameter) {
+    if words().any(|word| word == parameter) || reads_everything(action) {
         return true;
     }
     let Some((map, key)) = parameter
@@ -46,9 +49,29 @@ pub(super) fn reads(action: &str, parameter: &str) -> bool {
         })
 }
 
-/// Whether the action reads any of a generator's `values`.
-pub(super) fn reads_values(action: &str) -> bool {
-    action.contains("values")
+/// Whether the action reads anything inside a map or a list, such as `values`.
+pub(super) fn reads_any_of(action: &str, collection: &str) -> bool {
+    action.contains(collection) || reads_everything(action)
+}
+
+/// As in `toJson .`. With a quoted key right beside them, as in `index . "name"`, only that is read.
+fn reads_everything(action: &str) -> bool {
+    let words = action.split(|c: char| c.is_whitespace() || "()|".contains(c));
+    let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
+    words.iter().enumerate().any(|(at, word)| {
+        let is_indexed = words
+            .get(at + 1)
+            .is_some_and(|it| it.starts_with(['"', '\\']));
+        [EVERYTHING, "$"].contains(word) && !is_indexed && !words.contains(&"dig")
+    })
+}
+
+/// Whether `template` is that parameter and nothing else.
+pub(super) fn is_just(template: &str, parameter: &str) -> bool {
+    let action = template
+        .strip_prefix("{{")
+        .and_then(|it| it.strip_suffix("}}"));
+    action.is_some_and(|it| it.trim().trim_start_matches(['$', '.']) == parameter)
 }
 
 #[cfg(test)]

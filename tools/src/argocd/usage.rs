@@ -3,16 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use fleet_core::json::Node;
 use fleet_core::keys::label::COPY_OF;
 use fleet_core::text::first_few;
 
-use super::{Address, ApplicationSet, ArgoCluster, secret};
+use super::{ApplicationSet, ArgoCluster, Destination, secret, workloads};
 use crate::rules::USERS_NAMED;
-use crate::usage::{Generated, Key, Kind, Object, References, Role, Scope, Use};
-
-/// With `/foreground` or `/background` too.
-const RESOURCES_FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
+use crate::usage::{Generated, Key, Kind, Object, References, Role, Scope, Source, Use};
+use crate::{Tool, integrations::Integrations};
 
 pub(super) const KINDS: &[Kind] = &[
     Kind {
@@ -24,50 +21,47 @@ pub(super) const KINDS: &[Kind] = &[
         read: read_secret,
         ..Kind::DEFAULTS
     },
-    Kind {
-        group: "argoproj.io",
-        resource: "applications",
-        name: "Application.argoproj.io",
-        version: Some("v1alpha1"),
-        scope: Scope::AllNamespacesIfConfigured,
-        read: read_application,
-        ..Kind::DEFAULTS
-    },
+    APPLICATIONS,
 ];
+
+pub const APPLICATIONS: Kind = Kind {
+    group: "argoproj.io",
+    resource: "applications",
+    name: "Application.argoproj.io",
+    version: Some("v1alpha1"),
+    scope: Scope::AllNamespacesIfConfigured,
+    read: read_application,
+    workloads: Some(workloads::of_application),
+    ..Kind::DEFAULTS
+};
+
+/// Where to read the cluster Secrets of each Argo CD that has an entry.
+pub fn secret_sources(integrations: &Integrations) -> Vec<Source> {
+    let kinds = KINDS.iter().filter(|it| it.scope == Scope::EntryNamespaces);
+    let namespaces = integrations.namespaces_of(Tool::ArgoCd);
+    let of_kind = |kind| {
+        namespaces
+            .iter()
+            .map(move |it| Source::within(kind, Some(it)))
+    };
+    kinds.flat_map(of_kind).collect()
+}
 
 fn read_application(application: Object<'_>, found: &mut References) -> Result<(), String> {
     let Object { json, user, .. } = application;
     let [metadata, spec, status] = json.fields(["metadata", "spec", "status"]);
-    let [name, server] = spec.get("destination").fields(["name", "server"]);
-    let name = name.text().and_then(|name| Address::name(&name));
-    let server = server.text().and_then(|server| Address::server(&server));
-
-    // Until an Argo CD has claimed it, any may. A claim can be stale, as in a restored backup, so
-    // an Argo CD in its own namespace counts too.
-    let claimed = status.get("controllerNamespace").text();
-    let mut instances = match claimed.filter(|it| (1..64).contains(&it.len())) {
-        Some(claimed) => vec![Some(claimed.into()), user.namespace.clone()],
-        None => vec![None],
-    };
-    instances.dedup();
-    let keys = name.iter().chain(&server).flat_map(|address| {
-        let instances = instances.iter().cloned();
-        instances.map(|instance| Key::Destination(instance, address.clone()))
-    });
-
-    let [owners, finalizers] = metadata.fields(["ownerReferences", "finalizers"]);
-    let set = owners.items().into_iter().find_map(|owner| {
-        let [kind, name] = owner.fields(["kind", "name"]).map(Node::text);
-        name.filter(|name| kind.as_deref() == Some("ApplicationSet") && name.len() <= 253)
-    });
-    let mut finalizers = finalizers.items().into_iter().filter_map(Node::text);
-    found.role = set.map_or(Role::Independent, |set| {
-        Role::Generated(Generated {
-            set: ApplicationSet::identify(user.namespace.as_deref(), &set),
-            cascades: finalizers.any(|finalizer| finalizer.starts_with(RESOURCES_FINALIZER)),
-        })
-    });
-    found.keys.extend(keys);
+    found
+        .keys
+        .extend(Destination::read(user, spec, status).keys());
+    if let Some(owner) = workloads::set_of(metadata) {
+        let set = ApplicationSet::identify(user.namespace.as_deref(), &owner.name);
+        found.keys.push(Key::GeneratedBy(Arc::clone(&set)));
+        found.role = Role::Generated(Generated {
+            set,
+            cascades: workloads::cascades(metadata),
+            is_set_preserving: false,
+        });
+    }
     Ok(())
 }
 
@@ -89,12 +83,12 @@ pub(super) fn removal_advice(applications: &[&Use]) -> Vec<String> {
     let mut ways = Vec::new();
     if !sets.is_empty() {
         ways.push(format!(
-            "{} would make its Applications again, so take the cluster out of its generators: to keep the workloads, first set spec.syncPolicy.preserveResourcesOnDeletion on it; to remove them, do not",
+            "move it off {}, take it out of the generators; spec.syncPolicy.preserveResourcesOnDeletion keeps the workloads",
             first_few(&sets, USERS_NAMED)
         ));
     }
     if applications.iter().any(|it| it.generated.is_none()) {
-        ways.push("To keep an Argo CD Application's workloads, run `argocd app delete --cascade=false`; to remove them, `argocd app delete`".into());
+        ways.push("remove an Argo CD Application, run `argocd app delete`; --cascade=false keeps its workloads".into());
     }
     ways
 }

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use aws_lc_rs::digest::{Context, SHA256};
 use fleet_core::{
     Connection,
-    keys::{annotation::LEAVE, label},
+    keys::{
+        annotation::{DRAINING_UNTIL, LEAVE},
+        label,
+    },
     labels::Labels,
     secret::{SecretView, data_for},
 };
@@ -75,13 +78,17 @@ pub fn carry_labels(copy: &mut impl ResourceExt, labels: &Labels, entry: &Publis
     }
 }
 
-/// Gives `copy` the cluster's leave to drop out of ApplicationSets, or takes it off if there is none.
-/// The webhook counts an entry only in the write that brings it, so the copy always has the latest.
-pub fn carry_leave(copy: &mut Secret, cluster: &Cluster) {
-    match cluster.annotation(LEAVE) {
-        Some(sets) => copy.annotations_mut().insert(LEAVE.into(), sets.into()),
-        None => copy.annotations_mut().remove(LEAVE),
-    };
+/// Gives `copy` those annotations of its cluster that the webhook looks for on the copy.
+///
+/// A leave to drop out of ApplicationSets counts only in the write that brings it, so the copy always
+/// has the latest. The mark of a drain must outlast the cluster, until the copy has gone too.
+pub fn carry_annotations(copy: &mut Secret, cluster: &Cluster) {
+    for key in [LEAVE, DRAINING_UNTIL] {
+        match cluster.annotation(key) {
+            Some(value) => copy.annotations_mut().insert(key.into(), value.into()),
+            None => copy.annotations_mut().remove(key),
+        };
+    }
 }
 
 pub fn record_source(copy: &mut Secret, cluster: &Cluster) {

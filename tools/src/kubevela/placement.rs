@@ -2,14 +2,13 @@
 //! topology policy has stopped selecting.
 
 use fleet_core::{
-    keys::annotation::LEAVE,
     labels::{self, Labels},
     rules::{Refusal, Rule},
     text::{first_few, printable},
 };
 
 use crate::{
-    rules::leave::granted,
+    rules::leave::{granted, way_to_leave},
     usage::{Key, Lookup, UsageUnknown, User},
 };
 
@@ -64,12 +63,13 @@ impl Displaced {
         if (self.applications.iter()).all(|it| granted.contains(it.as_str())) {
             return Ok(());
         }
-        let message = format!(
-            "with these labels, KubeVela would remove the workloads of Application {} from cluster \"{}\"; to keep them, first change the Application's selector; to remove them, annotate the cluster {LEAVE}={} in the same write, as `kubectl fleet label … --force` does",
+        let what = format!(
+            "with these labels, KubeVela would remove the workloads of Application {} from cluster \"{}\"",
             first_few(&self.applications, 5),
             printable(cluster),
-            self.applications.join(","),
         );
-        Err(Rule::Selector.refuse(message))
+        let keep = "keep them, first change the Application's selector".to_owned();
+        let remove = way_to_leave(cluster, &self.applications.join(","));
+        Err(Rule::Selector.refuse_with(what, [keep, remove]))
     }
 }

@@ -5,11 +5,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleet_core::{json::Node, keys::DEFAULT_NAMESPACE};
-use serde_json::Value;
+use fleet_core::{
+    json::Node,
+    keys::{DEFAULT_NAMESPACE, LOCAL},
+};
+use serde_json::{Value, json};
 
 use super::tracker;
 use crate::usage::{Key, Kind, Object, References, Role, User};
+use crate::workloads::{Target, Workloads, finalizers};
 
 /// An object with more JSON than this in its selectors counts as selecting by every label.
 const MAX_SELECTOR_BYTES: usize = 2048;
@@ -35,6 +39,7 @@ pub(super) const KINDS: &[Kind] = &[
             }
             Ok(())
         },
+        workloads: Some(of_application),
         ..Kind::DEFAULTS
     },
     Kind {
@@ -72,6 +77,48 @@ pub(super) const KINDS: &[Kind] = &[
         ..Kind::DEFAULTS
     },
 ];
+
+/// The finalizer with which KubeVela only takes its labels off an Application's resources.
+const ORPHAN_FINALIZER: &str = "app.oam.dev/orphan-resource";
+
+fn of_application(application: Object<'_>) -> Workloads {
+    let [metadata, spec, status] = application.json.fields(["metadata", "spec", "status"]);
+    let mut named = References::default();
+    read_application(&mut named, application.json);
+    let named = named.take_clusters().unwrap_or_default();
+    let policies = spec.get("policies").items();
+    let has_selector = |policy: &Node<'_>| {
+        let selector = policy.get("properties").get("clusterLabelSelector");
+        selector.exists() || !selected_labels([*policy]).is_empty()
+    };
+    let selects_by_label = policies.iter().any(has_selector);
+
+    // Those names leave out the hub, which is also where an Application goes that chooses no cluster.
+    let is_hub = |cluster: Node<'_>| ["", LOCAL].contains(&&*cluster.text().unwrap_or_default());
+    let placed = status
+        .fields(["appliedResources", "services"])
+        .map(Node::items);
+    let listed = policies
+        .iter()
+        .flat_map(|it| it.get("properties").get("clusters").items());
+    let mut mentions = (placed.iter().flatten().map(|it| it.get("cluster"))).chain(listed);
+    let is_on_hub = mentions.any(is_hub) || named.is_empty() && !selects_by_label;
+
+    let mut finalizers = finalizers(metadata);
+    let orphans = finalizers.iter().any(|it| it == ORPHAN_FINALIZER);
+    finalizers.extend((!orphans).then(|| ORPHAN_FINALIZER.to_owned()));
+    let clusters = named
+        .iter()
+        .map(|it| &**it)
+        .chain(is_on_hub.then_some(LOCAL));
+    Workloads {
+        targets: clusters.filter_map(Target::named).collect(),
+        selects_by_label,
+        stay: orphans.then_some("it has the finalizer that orphans them"),
+        orphaning: Some(json!({"metadata": {"finalizers": finalizers}})),
+        ..Workloads::default()
+    }
+}
 
 /// Whether an Application is as KubeVela makes one for an add-on. Anyone can copy the label alone.
 fn is_addon(application: Object<'_>) -> bool {

@@ -1,6 +1,8 @@
 //! An edit of a cluster is judged by what it will do to its copies, so that a copy that is in
 //! step never has to refuse what its source admitted.
 
+use std::{collections::BTreeSet, sync::Arc};
+
 use fleet_core::endpoint::Endpoint;
 use fleet_core::keys::annotation::FORCE_DETACH_UNTIL;
 use fleet_core::labels::Labels;
@@ -130,6 +132,22 @@ fn relabelled(mut copy: ArgoCluster, entry: &Publish, old: &Labels, new: &Labels
 }
 
 impl Consequences {
+    /// Of an edit to one of Argo CD's own clusters.
+    pub fn of(
+        edit: &ArgoEdit,
+        usage: &impl Lookup,
+        sets: &[ApplicationSet],
+    ) -> Result<Self, UsageUnknown> {
+        let users = |sets: BTreeSet<Arc<User>>| sets.iter().map(|it| User::clone(it)).collect();
+        let [left, entered] = edit.moves(sets).map(users);
+        Ok(Self {
+            unpublished: Vec::new(),
+            harm: edit.harm(usage, sets)?,
+            left,
+            entered,
+        })
+    }
+
     /// The in-use rule. The selector rule judges the rest of the harm.
     pub fn require_unused(&self, cluster: &str) -> Result<(), Refusal> {
         let subject = format!("cluster \"{cluster}\"");

@@ -27,7 +27,14 @@ pub fn all_users(
 
 pub fn require_unused(cluster: &str, how: Disruption, uses: &[Use]) -> Result<(), Refusal> {
     let force = format!("run `kubectl fleet detach {cluster} --force`");
-    require_secret_unused(&format!("cluster \"{cluster}\""), how, uses, &force)
+    let retired = (how == Disruption::Delete).then_some(cluster);
+    refuse_if_used(
+        &format!("cluster \"{cluster}\""),
+        how,
+        uses,
+        retired,
+        &force,
+    )
 }
 
 /// As [`require_unused`], for any `subject`. `force` says how to override the rule for it.
@@ -37,23 +44,43 @@ pub fn require_secret_unused(
     uses: &[Use],
     force: &str,
 ) -> Result<(), Refusal> {
+    refuse_if_used(subject, how, uses, None, force)
+}
+
+/// `retired` is the cluster, if a drain would do what the write is after.
+pub(super) fn refuse_if_used(
+    subject: &str,
+    how: Disruption,
+    uses: &[Use],
+    retired: Option<&str>,
+    force: &str,
+) -> Result<(), Refusal> {
     let count = match uses.len() {
         0 => return Ok(()),
         1 => "1 object".to_owned(),
         total => format!("{total} objects"),
     };
-    let mut sentences = vec![format!(
-        "{subject} is in use by {count} ({}){}; move them off it first, or {force}",
+    let what = format!(
+        "{subject} is in use by {count} ({}){}",
         first_few(uses, USERS_NAMED),
         how.consequence(),
-    )];
+    );
+    let mut ways_out = vec![match retired {
+        Some(cluster) => format!(
+            "retire it, run `kubectl fleet detach {cluster} --drain`; --keep-workloads leaves what they deployed"
+        ),
+        None => "go ahead, move them off it first".to_owned(),
+    }];
     for &tool in Tool::ALL {
         let of_tool = Vec::from_iter(uses.iter().filter(|it| it.user.tool() == Some(tool)));
         if !of_tool.is_empty() {
-            sentences.extend((tool.description().removal_advice)(&of_tool));
+            ways_out.extend((tool.description().removal_advice)(&of_tool));
         }
     }
-    Err(Rule::InUse.refuse(sentences.join(". ")))
+    ways_out.push(format!(
+        "cut them off, {force}, which takes the role fleet-force-detach"
+    ));
+    Err(Rule::InUse.refuse_with(what, ways_out))
 }
 
 #[cfg(test)]

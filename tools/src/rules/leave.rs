@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 
 use fleet_core::keys::annotation::LEAVE;
 use fleet_core::labels::Labels;
+use fleet_core::text::printable;
 use jiff::Timestamp;
 
 /// Each set, with its mark or `""`.
@@ -27,6 +28,20 @@ fn entries(value: &str) -> BTreeSet<(&str, &str)> {
 pub(crate) fn granted<'a>(old: &'a Labels, new: &'a Labels) -> BTreeSet<&'a str> {
     let [old, new] = [old, new].map(|it| entries(it.get(LEAVE).map_or("", String::as_str)));
     new.difference(&old).map(|&(set, _)| set).collect()
+}
+
+/// The way out of a refusal over `sets`, which [`asked_for`] reads back.
+pub(crate) fn way_to_leave(cluster: &str, sets: &str) -> String {
+    format!(
+        "remove them, run `kubectl fleet label {} … --force`, or in the same write annotate it {LEAVE}={sets}",
+        printable(cluster)
+    )
+}
+
+/// The sets that a refusal wants named. Whoever may not read them learns them from the webhook so.
+pub fn asked_for(refusal: &str) -> Option<&str> {
+    let (_, sets) = refusal.rsplit_once(&format!("annotate it {LEAVE}="))?;
+    sets.split_whitespace().next()
 }
 
 /// A value that lets go of `sets`. It keeps the other entries of `earlier` as they are, since a

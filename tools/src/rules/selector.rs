@@ -9,8 +9,11 @@ use fleet_core::{
     text::{first_few, printable},
 };
 
-use super::{USERS_NAMED, leave::granted};
-use crate::usage::Use;
+use super::{
+    USERS_NAMED,
+    leave::{granted, way_to_leave},
+};
+use crate::{argocd::RESOURCES_FINALIZER, usage::Use};
 
 /// The ApplicationSets of these Applications, each once, as `NAMESPACE/NAME`.
 pub fn sets_of(applications: &[Use]) -> Vec<String> {
@@ -27,14 +30,20 @@ pub fn sets_of(applications: &[Use]) -> Vec<String> {
     Vec::from_iter(BTreeSet::from_iter(sets))
 }
 
+/// Whose labels a refused write changes.
+#[derive(Clone, Copy)]
+pub enum Edited<'a> {
+    /// As commands call it.
+    Cluster(&'a str),
+    /// The `publish` controller writes to a copy of this cluster, with that cluster's annotation.
+    CopyOf(&'a str),
+}
+
 /// Refuses a write that has the Applications `deleted` deleted, unless it newly names the set of
 /// each in its annotations. A name that stayed from an earlier write was meant for that write.
-///
-/// `source` is the cluster, if this is the `publish` controller's write to a copy of it. The
-/// annotation then comes from that cluster's Secret, so the refusal points there.
 pub fn require_sets_acknowledged(
     subject: &str,
-    source: Option<&str>,
+    edited: Edited<'_>,
     deleted: &[Use],
     old: &Labels,
     new: &Labels,
@@ -43,19 +52,33 @@ pub fn require_sets_acknowledged(
     if sets.iter().all(|set| granted.contains(set.as_str())) {
         return Ok(());
     }
-    let leave = sets.join(",");
-    let way_out = match source.map(printable) {
-        None => format!(
-            "annotate it {LEAVE}={leave} in the same write, as `kubectl fleet label … --force` does"
-        ),
-        Some(cluster) => format!(
-            "annotate the Secret of cluster \"{cluster}\" {LEAVE}={leave}, followed by a comma and the time"
-        ),
-    };
-    Err(Rule::Selector.refuse(format!(
-        "this change of {} would make ApplicationSet {} delete {}, with the workloads; to keep those, first set spec.syncPolicy.preserveResourcesOnDeletion on the set; to remove them, {way_out}",
+    let what = format!(
+        "this change of {} would make ApplicationSet {} delete {}, with the workloads",
         printable(subject),
         first_few(&sets, USERS_NAMED),
-        first_few(&Vec::from_iter(deleted.iter().map(|it| &it.user)), USERS_NAMED),
-    )))
+        first_few(
+            &Vec::from_iter(deleted.iter().map(|it| &it.user)),
+            USERS_NAMED
+        ),
+    );
+    let mut generated = deleted.iter().filter_map(|it| it.generated.as_ref());
+    let keep = if generated.all(|it| it.is_set_preserving) {
+        format!(
+            "keep them, first remove the finalizer {RESOURCES_FINALIZER} from the set's template"
+        )
+    } else {
+        "keep them, first set spec.syncPolicy.preserveResourcesOnDeletion on the set".to_owned()
+    };
+    let leave = sets.join(",");
+    let remove = match edited {
+        Edited::Cluster(cluster) => way_to_leave(cluster, &leave),
+        Edited::CopyOf(cluster) => format!(
+            "remove them, annotate the Secret of cluster \"{}\" {LEAVE}={leave}, followed by a comma and the time",
+            printable(cluster)
+        ),
+    };
+    Err(Rule::Selector.refuse_with(what, [keep, remove]))
 }
+
+#[cfg(test)]
+mod tests;

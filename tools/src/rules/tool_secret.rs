@@ -9,14 +9,14 @@ mod tests;
 use fleet_core::{
     keys::annotation::FORCE_DETACH_UNTIL,
     labels::Labels,
-    rules::{Disruption, Refusal, is_forced},
+    rules::{Disruption, Refusal, is_forced, require_unprotected},
     text::printable,
 };
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube_core::ResourceExt;
 
-use super::{require_secret_unused, require_sets_acknowledged};
+use super::{Edited, in_use::refuse_if_used, require_sets_acknowledged};
 use crate::{
     Tool,
     argocd::{ApplicationSet, ArgoCluster, ArgoCopy, ArgoEdit, holds_argocds_token},
@@ -64,8 +64,7 @@ impl From<Result<(), Refusal>> for Verdict {
 impl SecretWrite<'_> {
     /// What messages call the Secret.
     pub fn subject(&self) -> String {
-        let name = self.secret.name_any();
-        format!("Secret {}/{:.253}", self.namespace, printable(&name))
+        format!("Secret {}", self.guarded_name())
     }
 
     /// Whether somebody other than the controller deletes a copy that Argo CD reads.
@@ -80,7 +79,11 @@ impl SecretWrite<'_> {
         &self,
         evidence: &Evidence<'_, impl Lookup, impl Lookup>,
     ) -> Result<Verdict, UsageUnknown> {
-        let Some(how) = self.total_loss() else {
+        let total_loss = self.total_loss();
+        if let Err(refusal) = self.require_unprotected(total_loss) {
+            return Ok(Verdict::Refuse(refusal));
+        }
+        let Some(how) = total_loss else {
             return self.judge_for_argocd(None, evidence);
         };
         if self.is_forced() {
@@ -106,6 +109,27 @@ impl SecretWrite<'_> {
             }
         }
         self.judge_for_argocd(Some(how), evidence)
+    }
+
+    /// One of Argo CD's own clusters is protected on its own Secret. A copy's protection is its cluster's.
+    fn require_unprotected(&self, total_loss: Option<Disruption>) -> Result<(), Refusal> {
+        let (Some(old), Some(before)) = (self.old, self.before()) else {
+            return Ok(());
+        };
+        let is_renamed = self.after().is_some_and(|it| it.name != before.name);
+        if cluster_of(old).is_some() || total_loss.is_none() && !is_renamed {
+            return Ok(());
+        }
+        require_unprotected(&self.guarded_name(), old.annotations())
+    }
+
+    /// What commands call one of Argo CD's own clusters.
+    fn guarded_name(&self) -> String {
+        format!(
+            "{}/{:.253}",
+            self.namespace,
+            printable(&self.secret.name_any())
+        )
     }
 
     /// The objects of these tools name a copy in their own namespace.
@@ -145,7 +169,7 @@ impl SecretWrite<'_> {
         };
         let (sets, usage) = match (evidence.application_sets, evidence.fresh_usage) {
             (None, _) => return Ok(Verdict::NeedsSets),
-            (Some(sets), _) if edit.harms_none(sets) => return Ok(Verdict::Allow),
+            (Some(sets), _) if edit.harms_none(evidence.cached, sets) => return Ok(Verdict::Allow),
             (_, None) => return Ok(Verdict::NeedsUsage),
             (Some(sets), Some(usage)) => (sets, usage),
         };
@@ -225,10 +249,14 @@ impl SecretWrite<'_> {
     fn require_sets_acknowledged(&self, deleted: &[Use]) -> Result<(), Refusal> {
         let none = Labels::new();
         let old = self.old.map_or(&none, ResourceExt::annotations);
-        let source = cluster_of(self.secret).filter(|_| self.is_controller_sync());
+        let name = self.guarded_name();
+        let edited = match cluster_of(self.secret) {
+            Some(cluster) if self.is_controller_sync() => Edited::CopyOf(cluster),
+            cluster => Edited::Cluster(cluster.unwrap_or(&name)),
+        };
         require_sets_acknowledged(
             &self.subject(),
-            source,
+            edited,
             deleted,
             old,
             self.secret.annotations(),
@@ -243,7 +271,10 @@ impl SecretWrite<'_> {
             None => "TIME, at most five minutes ahead".to_owned(),
         };
         let force = format!("annotate it {FORCE_DETACH_UNTIL}={until}");
-        require_secret_unused(&self.subject(), how, uses, &force)
+        let name = self.guarded_name();
+        let is_argocds = self.is_guarded && cluster_of(self.secret).is_none();
+        let retired = Some(&*name).filter(|_| is_argocds && how == Disruption::Delete);
+        refuse_if_used(&self.subject(), how, uses, retired, &force)
     }
 }
 

@@ -20,7 +20,7 @@ pub struct Entry {
     pub(super) digests: Option<Digests>,
     /// What the object is found by, beside its clusters.
     pub(super) keys: Box<[Key]>,
-    pub(super) role: Role,
+    pub(crate) role: Role,
 }
 
 impl Entry {
@@ -67,6 +67,8 @@ pub(crate) struct Generated {
     pub set: Arc<User>,
     /// Whether it has the finalizer that deletes its workloads with it.
     pub cascades: bool,
+    /// Whether the set has `preserveResourcesOnDeletion`. Only a verdict that has read the set knows.
+    pub is_set_preserving: bool,
 }
 
 /// Something that objects name.
@@ -85,4 +87,6 @@ pub enum Key {
     ArgoSecret(Box<str>, Address),
     /// The cluster that one of Argo CD's Secrets is a copy of.
     CopyOf(Box<str>),
+    /// The ApplicationSet that owns an Argo CD Application.
+    GeneratedBy(Arc<User>),
 }

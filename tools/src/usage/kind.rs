@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use fleet_core::{json::Node, keys::LOCAL};
 
 use super::{Key, Role, User};
+use crate::workloads::Workloads;
 
 const MAX_NAMES: usize = 10_000;
 /// Kubernetes allows no object a longer name.
@@ -26,6 +27,8 @@ pub struct Kind {
     /// Adds what one object refers to, or says why that cannot be told. What a platform puts on
     /// every cluster must be left out, or no cluster could ever be detached.
     pub read: fn(Object<'_>, &mut References) -> Result<(), String>,
+    /// What a whole object has deployed. `None` if deleting one never removes workloads.
+    pub workloads: Option<fn(Object<'_>) -> Workloads>,
 }
 
 impl Kind {
@@ -38,7 +41,32 @@ impl Kind {
         selector: None,
         metadata_only: false,
         read: |_, _| Ok(()),
+        workloads: None,
     };
+
+    /// As the API server calls it, without the group.
+    pub fn bare_name(&self) -> &'static str {
+        self.name.split('.').next().unwrap_or(self.name)
+    }
+
+    /// As kubectl takes it, and as its CRD is called.
+    pub fn qualified_resource(&self) -> String {
+        format!("{}.{}", self.resource, self.group)
+    }
+
+    /// Which object this is, and what it has deployed. `registry` is the registry namespace.
+    pub fn read_workloads(&self, json: Node<'_>, registry: &str) -> (User, Workloads) {
+        let metadata = json.get("metadata");
+        let (user, _) = User::of(&self.name.into(), metadata);
+        let object = Object {
+            json,
+            labels: metadata.get("labels"),
+            user: &user,
+            is_in_registry: user.namespace.as_deref() == Some(registry),
+        };
+        let workloads = self.workloads.map(|read| read(object));
+        (user, workloads.unwrap_or_default())
+    }
 }
 
 impl PartialEq for Kind {
@@ -56,6 +84,8 @@ pub enum Scope {
     AllNamespacesIfConfigured,
     /// In the namespace of each entry for the tool.
     EntryNamespaces,
+    /// Nowhere, since they use no cluster. Only their deletion matters.
+    Never,
 }
 
 /// One object that is being read.

@@ -35,13 +35,23 @@ impl From<BrokenIntegrations> for UsageUnknown {
 }
 
 /// A user, with the ApplicationSet that would make it again if it were deleted.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Use {
     pub user: Arc<User>,
     pub(crate) generated: Option<Generated>,
 }
 
+impl PartialEq for Use {
+    fn eq(&self, other: &Self) -> bool {
+        self.user == other.user
+    }
+}
+
 impl Use {
+    pub(crate) fn is_generated_by(&self, set: &User) -> bool {
+        self.generated.as_ref().is_some_and(|it| *it.set == *set)
+    }
+
     pub fn is_in(&self, tool: Tool, namespace: &str) -> bool {
         self.user.tool() == Some(tool) && self.user.namespace.as_deref() == Some(namespace)
     }
@@ -115,6 +125,11 @@ pub trait Lookup {
         let direct = self.find(&[Key::RegistrySecret(cluster.into())])?.uses;
         uses.retain(|it| !direct.contains(it));
         Ok(())
+    }
+
+    /// The Secrets by which each Argo CD knows a cluster of the fleet.
+    fn argo_copies_of(&self, cluster: &str) -> Result<Vec<Arc<ArgoCluster>>, UsageUnknown> {
+        Ok(self.find(&[Key::CopyOf(cluster.into())])?.argo_clusters)
     }
 
     /// The Argo CD Applications that name the cluster in either way.

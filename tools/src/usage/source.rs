@@ -43,6 +43,14 @@ impl Source {
         }
     }
 
+    /// The objects of `kind` in one namespace, or in all.
+    pub fn within(kind: &'static Kind, namespace: Option<&str>) -> Self {
+        Self {
+            namespace: namespace.map(str::to_owned),
+            ..Self::of(kind)
+        }
+    }
+
     fn of(kind: &'static Kind) -> Self {
         Self::new(kind.group, kind.resource, Reader::Tool(kind))
     }

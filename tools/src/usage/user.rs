@@ -6,6 +6,7 @@ use std::sync::Arc;
 use fleet_core::json::Node;
 use serde::Serialize;
 
+use super::Kind;
 use crate::Tool;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -34,14 +35,15 @@ impl User {
     }
 
     /// `None` for an object that only a usage rule of the policy knows.
+    pub fn known_kind(&self) -> Option<(Tool, &'static Kind)> {
+        Tool::ALL.iter().find_map(|&tool| {
+            let mut kinds = tool.description().kinds.iter();
+            Some((tool, kinds.find(|it| it.name == &*self.kind)?))
+        })
+    }
+
     pub fn tool(&self) -> Option<Tool> {
-        let has_kind = |tool: &Tool| {
-            tool.description()
-                .kinds
-                .iter()
-                .any(|it| it.name == &*self.kind)
-        };
-        Tool::ALL.iter().copied().find(has_kind)
+        Some(self.known_kind()?.0)
     }
 }
 

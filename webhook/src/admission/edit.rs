@@ -3,7 +3,7 @@
 use fleet_core::keys::data::ENDPOINT;
 use fleet_core::rules;
 use fleet_tools::kubevela::Displaced;
-use fleet_tools::rules::{ClusterEdit, require_sets_acknowledged};
+use fleet_tools::rules::{ClusterEdit, Edited, require_sets_acknowledged};
 use fleet_tools::usage::UsageUnknown;
 use jiff::Timestamp;
 
@@ -53,7 +53,11 @@ impl Guard {
         let deleted = &consequences.harm.deleted;
         let (old, new) = (before.annotations, after.annotations);
         Ok(require_sets_acknowledged(
-            &subject, None, deleted, old, new,
+            &subject,
+            Edited::Cluster(after.name),
+            deleted,
+            old,
+            new,
         )?)
     }
 }

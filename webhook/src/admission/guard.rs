@@ -22,7 +22,7 @@ use super::{
     response::Response,
     review::{Metadata, UserInfo},
 };
-use crate::{usage::Index, util::describe};
+use crate::{protections::Protections, usage::Index, util::describe};
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -31,6 +31,7 @@ pub(super) struct Guard {
     pub client: Client,
     pub policy: Arc<Follower>,
     pub index: Arc<Index>,
+    pub protections: Arc<Protections>,
     pub has_managed_clusters: SingleFlight<bool>,
 }
 

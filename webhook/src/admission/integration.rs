@@ -4,6 +4,7 @@ use fleet_client::query;
 use fleet_core::json::Node;
 use fleet_core::keys::label::COPY_OF;
 use fleet_core::name::is_dns_label;
+use fleet_tools::Tool;
 use fleet_tools::argocd::ArgoCluster;
 use fleet_tools::rules::{Evidence, SecretWrite, Verdict};
 use fleet_tools::usage::UsageUnknown;
@@ -60,7 +61,7 @@ impl Validate<ToolSecret> for Guard {
             secret: &secret,
             is_delete: new.is_none(),
             namespace,
-            is_guarded: (integrations.guard.iter()).any(|it| it.namespace == namespace),
+            is_guarded: integrations.guards(Tool::ArgoCd, namespace),
             is_by_controller: requester.is_controllers(),
             now: Timestamp::now(),
         };

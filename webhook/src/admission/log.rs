@@ -3,6 +3,8 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use fleet_core::rules::Refusal;
+
 use super::denial::Denial;
 use super::review::Request;
 use crate::util::lock;
@@ -24,7 +26,7 @@ impl Log {
                 user = &*request.user_info.username,
                 operation = &*request.operation,
                 dry_run = request.dry_run,
-                reason = denial.message,
+                reason = Refusal::on_one_line(&denial.message),
                 "a request broke a rule",
             );
         }

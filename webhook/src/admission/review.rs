@@ -34,12 +34,16 @@ struct Review<'a, O> {
     request: Request<'a, O>,
 }
 
-/// The object's name is left out, because the API server sends none for a collection delete.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Request<'a, O> {
     #[serde(borrow)]
     pub uid: Cow<'a, str>,
+    /// Empty in the delete of a whole collection, so a rule takes the name from the object.
+    #[serde(borrow, default)]
+    pub name: Cow<'a, str>,
+    #[serde(borrow, default)]
+    pub options: Node<'a>,
     #[serde(borrow, default)]
     pub operation: Cow<'a, str>,
     #[serde(borrow, default)]
@@ -116,6 +120,8 @@ impl<'a, O: Deserialize<'a>> Request<'a, O> {
         Self::read(body).or_else(|_| {
             let Request {
                 uid,
+                name,
+                options,
                 operation,
                 user_info,
                 dry_run,
@@ -123,6 +129,8 @@ impl<'a, O: Deserialize<'a>> Request<'a, O> {
             } = Request::<IgnoredAny>::read(body)?;
             Ok(Self {
                 uid,
+                name,
+                options,
                 operation,
                 user_info,
                 dry_run,

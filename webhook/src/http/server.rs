@@ -210,11 +210,12 @@ impl Server {
         let phase = match request.uri().path() {
             "/validate" => Phase::Validate,
             "/validate/integrations" => Phase::ValidateIntegration,
+            "/validate/workloads" => Phase::ValidateWorkloads,
             "/mutate" => Phase::Mutate,
             _ => {
                 return Err(Rejection::new(
                     StatusCode::NOT_FOUND,
-                    "the paths are /validate, /validate/integrations and /mutate",
+                    "the paths are /validate, /validate/integrations, /validate/workloads and /mutate",
                 ));
             }
         };

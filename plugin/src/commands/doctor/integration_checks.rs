@@ -8,8 +8,8 @@ use kube::Api;
 
 use super::{report::Report, webhook_checks::REINSTALL};
 use crate::install::{
-    enforcement::{Enforcement, try_forbidden_write_for},
-    integrations::{Entry, roles},
+    enforcement::{Enforcement, permission_to_try, try_forbidden_write_for},
+    integrations::{Entry, is_everywhere, roles},
     manifests::CONTROLLERS,
     permissions::Permission,
 };
@@ -56,10 +56,7 @@ async fn enforcement(hub: &Registry, guard: Entry<'_>, report: &mut Report) -> R
         Enforcement::Allowed => format!("a forbidden write gets in; {REINSTALL}"),
         Enforcement::Unclear(answer) => format!("a test write was not judged: {answer}"),
         Enforcement::Unauthorized => {
-            report.skip(
-                CHECK,
-                Permission::to("create", "secrets").within(guard.namespace),
-            );
+            report.skip(CHECK, permission_to_try(guard));
             return Ok(());
         }
     };
@@ -74,7 +71,11 @@ async fn first_gap(
     report: &mut Report,
 ) -> Result<Option<String>> {
     for name in &entry.needs().hooks {
-        if !(hooks.get(name)).is_some_and(|hook| names(hook, entry.namespace)) {
+        if is_everywhere(name) {
+            if hooks.get(name).is_none() {
+                return Ok(Some(format!("there is no hook {name}")));
+            }
+        } else if !(hooks.get(name)).is_some_and(|hook| names(hook, entry.namespace)) {
             return Ok(Some(format!("no hook {name} selects {}", entry.namespace)));
         }
     }

@@ -19,7 +19,7 @@ pub struct IntegrationFlags {
     /// Remove the entries that the file leaves out, and their unused copies
     #[arg(long, requires = "integrations")]
     pub prune: bool,
-    /// Guard another tool's own clusters: argocd [default namespace: argocd]
+    /// Guard the workloads of protected clusters, or Argo CD's own clusters: workloads or argocd [default namespace: argocd]
     #[arg(long, value_name = "KIND[=NS]", value_parser = guard)]
     guard: Vec<Guard>,
     /// Keep a copy of each cluster for argocd, flux or clusterprofile [default namespaces: argocd, flux-system, none]
@@ -64,7 +64,11 @@ impl IntegrationFlags {
 }
 
 fn guard(flag: &str) -> Result<Guard> {
-    entry(List::Guard, flag).map(|(kind, namespace)| Guard { kind, namespace })
+    if flag.split('=').next() == Some(Guard::WORKLOADS) {
+        let namespace = flag.split_once('=').map(|(_, it)| it.to_owned());
+        return Guard::new(Guard::WORKLOADS, namespace).map_err(Error::msg);
+    }
+    entry(List::Guard, flag).map(|(kind, namespace)| Guard::Clusters { kind, namespace })
 }
 
 fn publish(flag: &str) -> Result<Publish> {

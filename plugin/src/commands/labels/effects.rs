@@ -4,15 +4,23 @@ use std::fmt::Display;
 
 use anyhow::{Result, bail};
 use fleet_core::{labels::Labels, policy::Mode, secret::SecretView, text::first_few};
-use fleet_registry::{edit::Changes, guard, usage::scan_sources};
+use fleet_registry::{
+    edit::Changes,
+    guard,
+    guarded::Guarded,
+    usage::{application_sets, scan_sources},
+};
 use fleet_tools::{
     Cluster,
+    argocd::{ArgoCluster, ArgoEdit},
     kubevela::{Displaced, lost_labels},
-    rules::{ClusterEdit, Consequences, require_sets_acknowledged, sets_of},
+    rules::{ClusterEdit, Consequences, Edited, require_sets_acknowledged, sets_of},
     usage::{Usage, UsageUnknown},
 };
+use kube::ResourceExt;
 use tokio::sync::OnceCell;
 
+use super::Labelled;
 use crate::{
     hub::Hub,
     kubevela::{self, Selecting},
@@ -38,15 +46,18 @@ impl<'a> Effects<'a> {
         }
     }
 
-    /// Prints the effects, and fails if the rules refuse them. With `force`, gives the value of the
-    /// annotation that lifts the selector rule, if that is needed.
-    pub async fn show(
+    /// Prints the effects, and fails if the rules refuse them. With `force`, gives the sets for which
+    /// the selector rule must be lifted.
+    pub(super) async fn show(
         &self,
-        cluster: &Cluster,
+        labelled: &Labelled,
         changes: &Changes,
         force: bool,
-    ) -> Result<Option<String>> {
-        let (name, old) = (cluster.name(), cluster.labels());
+    ) -> Result<Vec<String>> {
+        let old = match labelled {
+            Labelled::Member(cluster) => cluster.labels(),
+            Labelled::Guarded(guarded) => guarded.secret.labels(),
+        };
         let mut new = old.clone();
         for (key, value) in changes {
             match value {
@@ -54,9 +65,17 @@ impl<'a> Effects<'a> {
                 None => new.remove(key),
             };
         }
-        if new == *old {
-            return Ok(None);
-        }
+        let (name, cluster) = match labelled {
+            _ if new == *old => return Ok(Vec::new()),
+            Labelled::Member(cluster) => (cluster.name(), cluster),
+            Labelled::Guarded(guarded) => {
+                let consequences = self.consequences_in_argocd(guarded, &new).await;
+                let leave = self
+                    .report(&guarded.name.to_string(), consequences, force)
+                    .await?;
+                return Ok(leave.into_iter().collect());
+            }
+        };
         let selecting = self.kubevela().await;
         let moved = |with: &Labels, without: &Labels| {
             let moved = selecting
@@ -69,7 +88,7 @@ impl<'a> Effects<'a> {
 
         let mut leave = self.judge_kubevela(cluster, &new, force).await?;
         leave.extend(self.judge_copies(cluster, &new, force).await?);
-        Ok((!leave.is_empty()).then(|| leave.join(",")))
+        Ok(leave)
     }
 
     /// Gives the Applications that `force` takes the cluster out of.
@@ -122,9 +141,19 @@ impl<'a> Effects<'a> {
             labels: new,
             ..before
         };
-        let consequences = match self.consequences(ClusterEdit { before, after }).await {
+        let consequences = self.consequences(ClusterEdit { before, after }).await;
+        self.report(name, consequences, force).await
+    }
+
+    async fn report(
+        &self,
+        name: &str,
+        consequences: Result<Consequences, UsageUnknown>,
+        force: bool,
+    ) -> Result<Option<String>> {
+        let consequences = match consequences {
             Ok(consequences) => consequences,
-            Err(unknown) if !force && guard::webhook_enforces(self.hub).await? => {
+            Err(unknown) if guard::webhook_enforces(self.hub).await? => {
                 ui::warn(format_args!(
                     "{name}: only the webhook can judge what this does to its copies: {unknown}"
                 ));
@@ -146,8 +175,13 @@ impl<'a> Effects<'a> {
         force: bool,
     ) -> Result<Option<String>> {
         let (deleted, none) = (&consequences.harm.deleted, Labels::new());
-        let selector =
-            require_sets_acknowledged(&format!("cluster \"{name}\""), None, deleted, &none, &none);
+        let selector = require_sets_acknowledged(
+            &format!("cluster \"{name}\""),
+            Edited::Cluster(name),
+            deleted,
+            &none,
+            &none,
+        );
         let is_enforced = self.hub.settings.policy.mode == Mode::Enforce;
         if is_enforced {
             consequences.require_unused(name)?;
@@ -177,6 +211,25 @@ impl<'a> Effects<'a> {
                 })
         };
         self.kubevela.get_or_init(read).await
+    }
+
+    async fn consequences_in_argocd(
+        &self,
+        guarded: &Guarded,
+        labels: &Labels,
+    ) -> Result<Consequences, UsageUnknown> {
+        let after = SecretView {
+            labels,
+            ..(&guarded.secret).into()
+        };
+        let after = ArgoCluster::of(guarded.cluster.location().0, after);
+        let Some(edit) = ArgoEdit::new(Some(guarded.cluster.clone()), after) else {
+            return Ok(Consequences::default());
+        };
+        let sources = self.hub.integration_sources()?;
+        let scan = (self.usage).get_or_init(|| scan_sources(&self.hub.client, sources));
+        let (usage, sets) = tokio::join!(scan, application_sets(&self.hub.client));
+        Consequences::of(&edit, usage.as_ref().map_err(Clone::clone)?, &sets?)
     }
 
     async fn consequences(&self, edit: ClusterEdit<'_>) -> Result<Consequences, UsageUnknown> {

@@ -106,11 +106,8 @@ impl<'a> Plan<'a> {
             self.backup.controllers.is_some() && Entry::all(own).all(|it| it != *entry)
         };
         for entry in Entry::all(&self.integrations).filter(is_new) {
-            match self
-                .integrations
-                .publishing(entry.tool, entry.namespace)
-                .filter(|_| entry.list == List::Publish)
-            {
+            let tool = entry.tool.filter(|_| entry.list == List::Publish);
+            match tool.and_then(|tool| self.integrations.publishing(tool, entry.namespace)) {
                 Some(published) => ui::note(format_args!("it adds {entry}: {}", published.grant())),
                 None => ui::note(format_args!("it adds {entry}")),
             }

@@ -5,7 +5,7 @@ use fleet_core::{
     keys::{annotation, label},
     labels::{LabelSelector, Labels},
 };
-use fleet_registry::import::ArgoSecret;
+use fleet_registry::{import::ArgoSecret, protection};
 use fleet_tools::{Member, Tool, argocd::ArgoCluster, integrations::List, usage::Lookup};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -40,7 +40,14 @@ pub async fn all(
 ) -> Result<Vec<Item>> {
     let mut members = list::members(hub, selector.map(ToString::to_string).as_deref()).await?;
     if selector.is_none() {
-        members.insert(0, Member::local());
+        let protected = protection::of_hub(&hub.client).await?.is_some();
+        members.insert(
+            0,
+            Member {
+                protected,
+                ..Member::local()
+            },
+        );
     }
     Verdicts::discount(hub, &mut members).await?;
     let read_usage = async { anyhow::Ok((hub.usage().await?, hub.application_sets().await?)) };

@@ -72,7 +72,7 @@ impl Role {
         let (account, purpose, namespace) = (&self.account, &self.purpose, &self.namespace);
         let (kind, mut metadata) = if self.is_cluster_wide {
             let name = format!("{account}-{purpose}-{namespace}");
-            ("ClusterRole", json!({"name": name}))
+            ("ClusterRole", json!({"name": name.trim_end_matches('-')}))
         } else {
             let name = format!("{account}-{purpose}");
             ("Role", json!({"name": name, "namespace": namespace}))

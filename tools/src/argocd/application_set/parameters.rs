@@ -25,6 +25,7 @@ impl Parameters {
             ("name".to_owned(), cluster.name.clone()),
             ("nameNormalized".to_owned(), normalized),
             ("server".to_owned(), cluster.server.clone()),
+            ("project".to_owned(), cluster.project.clone()),
         ]);
         for (prefix, map) in [
             (Self::LABELS, &cluster.labels),
@@ -39,7 +40,7 @@ impl Parameters {
     }
 
     pub fn has(key: &str) -> bool {
-        ["name", "nameNormalized", "server"].contains(&key)
+        ["name", "nameNormalized", "server", "project"].contains(&key)
             || key.starts_with(Self::LABELS)
             || key.starts_with(Self::ANNOTATIONS)
     }

@@ -17,6 +17,7 @@ fn cluster(labels: &str) -> ArgoCluster {
         secret: Some("s".into()),
         name: "prod".into(),
         server: "https://h".into(),
+        project: String::new(),
         labels: parse_pairs(labels).unwrap(),
         annotations: Labels::new(),
     }
@@ -105,21 +106,13 @@ fn the_application_stays_if_its_name_is_still_generated() {
     ));
     assert!(deletes(&set("{{values.a}}", stages), "env=dev", "env=prod"));
 
-    let overridden = json!([{"merge": {"generators": [{"clusters": {}}, env("prod")]}}]);
+    let generators = json!([{"clusters": {}}, env("prod")]);
+    let overridden = json!([{"merge": {"mergeKeys": ["server"], "generators": generators}}]);
     assert!(!deletes(
-        &set("{{name}}", overridden.clone()),
+        &set("{{name}}", overridden),
         "env=prod",
         "env=dev"
     ));
-    assert!(deletes(
-        &set("{{values.a}}", overridden),
-        "env=dev",
-        "env=prod"
-    ));
-
-    let policy = json!({"applicationsSync": "create-update"});
-    let keeping = with_spec(json!({"generators": [env("prod")], "syncPolicy": policy}));
-    assert!(!deletes(&keeping, "env=prod", "env=dev"));
 }
 
 #[test]

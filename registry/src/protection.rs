@@ -1,0 +1,108 @@
+//! Where each kind of cluster keeps its protection. The hub has no Secret, so its own is an annotation
+//! on the policy's ConfigMap, which every user may read.
+
+use fleet_client::found;
+use fleet_core::keys::{POLICY, SYSTEM_NAMESPACE, annotation::PROTECTED, label};
+use fleet_tools::{
+    ocm::ManagedCluster,
+    workloads::{ClusterRef, Marks},
+};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::{Api, Client, ResourceExt, api::Patch};
+use serde_json::json;
+
+use crate::{
+    dry_run::DryRun,
+    edit::Edited,
+    error::{Context, Result},
+};
+
+/// A cluster that is protected.
+pub struct Protected {
+    pub cluster: ClusterRef,
+    pub reason: Box<str>,
+}
+
+fn policies(hub: &Client) -> Api<ConfigMap> {
+    Api::namespaced(hub.clone(), SYSTEM_NAMESPACE)
+}
+
+fn reason_on(object: Option<&impl ResourceExt>) -> Option<Box<str>> {
+    Marks::of(object?.annotations()).protection
+}
+
+/// Includes every write that the hub acknowledged before this call. It reads only metadata, and each
+/// by name, since a consistent list may first wait for the API server's cache.
+pub async fn read(
+    hub: &Client,
+    registry: &str,
+    cluster: &ClusterRef,
+) -> kube::Result<Option<Protected>> {
+    let secret = async |namespace: &str, name: &str| {
+        found(
+            Api::<Secret>::namespaced(hub.clone(), namespace)
+                .get_metadata(name)
+                .await,
+        )
+    };
+    let reason = match cluster {
+        ClusterRef::Hub => reason_on(found(policies(hub).get_metadata(POLICY).await)?.as_ref()),
+        ClusterRef::Member(name) => {
+            let own = secret(registry, name).await?;
+            let own = own.filter(|it| it.labels().contains_key(label::CREDENTIAL_TYPE));
+            // Only a Secret with this label can belong to a ManagedCluster.
+            let may_be_managed =
+                (own.iter()).all(|it| it.labels().contains_key(label::ENDPOINT_TYPE));
+            match reason_on(own.as_ref()) {
+                None if may_be_managed => {
+                    let managed = Api::<ManagedCluster>::all(hub.clone());
+                    reason_on(found(managed.get_metadata(name).await)?.as_ref())
+                }
+                reason => reason,
+            }
+        }
+        ClusterRef::Guarded {
+            namespace,
+            secret: name,
+        } => {
+            let own = secret(namespace, name).await?;
+            // It may have been imported since the caller last heard of it.
+            let source = own.as_ref().and_then(|it| it.labels().get(label::COPY_OF));
+            match (
+                reason_on(own.as_ref()),
+                source.and_then(|it| it.parse().ok()),
+            ) {
+                (None, Some(source @ ClusterRef::Member(_))) => {
+                    return Box::pin(read(hub, registry, &source)).await;
+                }
+                (reason, _) => reason,
+            }
+        }
+    };
+    Ok(reason.map(|reason| Protected {
+        cluster: cluster.clone(),
+        reason,
+    }))
+}
+
+/// Why the hub is protected, if it is. The reason may be empty.
+pub async fn of_hub(hub: &Client) -> Result<Option<Box<str>>> {
+    let policy = crate::api::optional(policies(hub).get_metadata(POLICY).await);
+    Ok(reason_on(
+        policy.context("cannot read the policy")?.as_ref(),
+    ))
+}
+
+/// Sets the reason for which the hub's workloads may not be removed, or with `None` lifts it.
+pub async fn protect_hub(hub: &Client, reason: Option<&str>, dry_run: DryRun) -> Result<Edited> {
+    if of_hub(hub).await?.as_deref() == reason {
+        return Ok(Edited::Unchanged);
+    }
+    let patch = Patch::Merge(json!({"metadata": {"annotations": {PROTECTED: reason}}}));
+    let (api, params) = (policies(hub), dry_run.patch());
+    let written = dry_run
+        .send(api.patch_metadata(POLICY, &params, &patch))
+        .await;
+    written.context("cannot annotate the policy")?;
+    Ok(Edited::Changed)
+}
