@@ -20,8 +20,9 @@ jobs:
         include:
           - kubernetes: 1.29.4
             node: v1.29.14
-          - kubernetes: 1.34.3
-            node: v1.34.0
+          # conda-forge lacks it, so the tests download the released programs.
+          - kubernetes: 1.37.0
+            node: v1.37.0
     env:
       FLEET_TEST_KUBERNETES: ${{ matrix.kubernetes }}
       # The runner has docker, buildah and kind.

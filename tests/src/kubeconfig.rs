@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,6 +14,7 @@ use serde_json::{Value, json};
 
 use crate::objects::Discovery;
 use crate::pki::Pair;
+use crate::wait::PATIENCE;
 use crate::web::{Http, Reply};
 use crate::{Cmd, background, scratch};
 
@@ -177,9 +179,20 @@ impl Kubeconfig {
         .await
     }
 
-    /// Sends a request whose URI is only a path.
+    /// Sends a request whose URI is only a path. A read is repeated after a 429, which is what the API
+    /// server answers until it has filled its cache of a new CRD's objects.
     pub async fn send(&self, request: Request<Vec<u8>>) -> Result<Reply> {
-        self.http.send(self.address(request)?).await
+        let (request, started) = (self.address(request)?, Instant::now());
+        loop {
+            let reply = self.http.send(request.clone()).await?;
+            if reply.status != 429
+                || request.method() != Method::GET
+                || started.elapsed() > PATIENCE
+            {
+                return Ok(reply);
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
     }
 
     fn address<B>(&self, mut request: Request<B>) -> Result<Request<B>> {

@@ -17,6 +17,8 @@ pub use cache::Cache;
 pub use download::Download;
 
 const DEFAULT_KUBERNETES: &str = "1.34.3";
+/// What stands in for the default on a machine without conda.
+const DEFAULT_DOWNLOAD: &str = "1.34.1";
 const ETCD: &str = "3.4.16";
 const HELM: &str = "kubernetes-helm=4.2.0";
 
@@ -54,14 +56,13 @@ fn fetch_kubernetes() -> Result<PathBuf> {
         Ok(folder) => return Ok(folder),
         Err(error) => error,
     };
-    let downloaded = if [DEFAULT_KUBERNETES, Download::VERSION].contains(&version) {
-        Download::official().and_then(|download| download.fetch(&Cache::of_user()?))
+    let released = if version == DEFAULT_KUBERNETES {
+        DEFAULT_DOWNLOAD
     } else {
-        Err(anyhow::anyhow!(
-            "only {} has a pinned checksum",
-            Download::VERSION
-        ))
+        version
     };
+    let downloaded =
+        Download::official(released).and_then(|download| download.fetch(&Cache::of_user()?));
     downloaded.or_else(|no_download| {
         bail!(
             "cannot get Kubernetes {version}\n  from conda-forge: {no_conda:#}\n  by download: {no_download:#}\n\

@@ -31,6 +31,7 @@ async fn mirror(served_manager: &str) -> Result<Mirror> {
 
     let server = FileServer::start(&folder)?;
     let download = Download {
+        version: "0.0.0".into(),
         archive_url: format!("{}/archive", server.url()),
         archive_sha512: hex(digest(&SHA512, &fs::read(folder.join("archive"))?).as_ref()),
         controller_manager_url: format!("{}/manager", server.url()),

@@ -1,3 +1,5 @@
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use anyhow::{Context, Result};
 use fleet_tests::proxy::Action;
 use fleet_tests::{Proxy, kinds};
@@ -121,5 +123,22 @@ async fn a_prefix_routes_to_another_server_and_a_rule_answers_in_its_place() -> 
         .err()
         .context("the write passed")?;
     assert_eq!(error.to_string(), "HTTP 403: not today");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_list_is_repeated_while_the_server_is_busy() -> Result<()> {
+    let proxy = Proxy::start(&planes().await?.plain)?;
+    let is_first = AtomicBool::new(true);
+    proxy.intercept(move |seen| {
+        match seen.path.ends_with("/namespaces") && is_first.swap(false, Ordering::Relaxed) {
+            true => Action::RetryAfter {
+                code: 429,
+                seconds: 1,
+            },
+            false => Action::Forward,
+        }
+    });
+    assert!(!proxy.admin().list(kinds::NAMESPACE, "").await?.is_empty());
     Ok(())
 }

@@ -6,8 +6,16 @@ use anyhow::Result;
 use http::Request;
 use serde_json::{Value, json};
 
+use crate::process::run_tool;
 use crate::web::{self, Http};
 use crate::{Process, Shared, net, programs, scratch};
+
+/// etcd 3.4 starts on arm64 only when told that it may.
+const ANY_ARCH: Option<(&str, &str)> = if cfg!(target_arch = "aarch64") {
+    Some(("ETCD_UNSUPPORTED_ARCH", "arm64"))
+} else {
+    None
+};
 
 pub(super) struct Etcd {
     pub url: String,
@@ -23,8 +31,20 @@ impl Etcd {
     /// Another, which tells its watchers how far it has come. That keeps their API servers busy.
     pub async fn reporting_progress() -> Result<&'static Self> {
         static ETCD: Shared<Etcd> = Shared::new();
-        const FLAGS: &[&str] = &["--experimental-watch-progress-notify-interval=250ms"];
-        ETCD.get(async || Self::start(FLAGS).await).await
+        ETCD.get(async || {
+            // etcd 3.6 gave the flag its present name, and 3.7 dropped the earlier one.
+            let version = run_tool(
+                Command::new(programs::kubernetes("etcd")?)
+                    .arg("--version")
+                    .envs(ANY_ARCH),
+            )?;
+            let is_old = ["3.4.", "3.5."]
+                .iter()
+                .any(|it| version.contains(&format!("etcd Version: {it}")));
+            let prefix = if is_old { "experimental-" } else { "" };
+            Self::start(&[&format!("--{prefix}watch-progress-notify-interval=250ms")]).await
+        })
+        .await
     }
 
     async fn start(flags: &[&str]) -> Result<Self> {
@@ -47,11 +67,8 @@ impl Etcd {
                 "--heartbeat-interval=40",
                 "--election-timeout=200",
             ])
-            .args(flags);
-        // etcd 3.4 starts on arm64 only when told that it may.
-        if cfg!(target_arch = "aarch64") {
-            command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
-        }
+            .args(flags)
+            .envs(ANY_ARCH);
         let process = Process::spawn(command)?;
         let health = format!("{url}/health");
         process
