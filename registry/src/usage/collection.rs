@@ -96,7 +96,8 @@ impl Collection {
         }
     }
 
-    /// A consistent list, as [`Query::list`]; `None` if the CRD is not installed.
+    /// A consistent list, as [`Query::list`]; `None` if the CRD is not installed, or the source's
+    /// namespace has gone.
     pub async fn list(
         &self,
         client: &Client,
@@ -126,8 +127,29 @@ impl Collection {
             // Discovery failed, so it may be served at another version.
             Err(failure) if not_found && !failure.is(StatusCode::FORBIDDEN) => unknown(&failure),
             _ if not_found => Ok(None),
-            _ => unknown(&error),
+            _ => self.judge_forbidden(client, &error).await.map(|()| None),
         }
+    }
+
+    /// A namespace takes the reader's Role with it. Succeeds if it has gone, and so holds no users.
+    async fn judge_forbidden(&self, client: &Client, error: &ApiError) -> Result<(), UsageUnknown> {
+        let mut unknown = UsageUnknown::new(&self.source, error);
+        let Some(namespace) = &self.source.namespace else {
+            return Err(unknown);
+        };
+        let is_deleted = |it: Node<'_>| it.get("metadata").get("deletionTimestamp").exists();
+        match query::get(
+            client,
+            &format!("/api/v1/namespaces/{namespace}"),
+            is_deleted,
+        )
+        .await
+        {
+            Ok(None) => return Ok(()),
+            Ok(Some(true)) => unknown.reason = "that namespace is still being deleted".into(),
+            Ok(Some(false)) | Err(_) => unknown.lacks_role = true,
+        }
+        Err(unknown)
     }
 
     pub async fn scan(&self, client: &Client) -> Result<Usage, UsageUnknown> {

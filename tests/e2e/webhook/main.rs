@@ -10,6 +10,7 @@ mod integrations;
 mod leaks;
 mod limits;
 mod mutation;
+mod neighbours;
 mod overriding;
 mod platforms;
 mod policy;
