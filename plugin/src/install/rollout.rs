@@ -1,5 +1,6 @@
 //! Whether a Deployment runs what it says, and if not, why.
 
+mod revision;
 mod trouble;
 
 use std::{cell::RefCell, collections::HashMap, time::Duration};
@@ -12,7 +13,7 @@ use fleet_registry::{
 };
 use jiff::Timestamp;
 use k8s_openapi::api::{
-    apps::v1::Deployment,
+    apps::v1::{Deployment, ReplicaSet},
     core::v1::{Node, Pod},
 };
 use kube::{Api, Client, ResourceExt, api::ListParams};
@@ -55,20 +56,32 @@ impl Rollout {
         if !is_observed && pods.is_empty() && has_no_nodes(client).await? {
             return Ok(Self::Unattended);
         }
-        let Some(shortfall) = shortfall(&deployment) else {
-            // Past its grace period, a Pod is left over on a node that is gone.
-            let is_draining = |pod: &&Pod| {
-                let end = pod.metadata.deletion_timestamp.as_ref();
-                end.is_some_and(|end| end.0 > Timestamp::now())
-            };
-            let draining = pods.iter().find(is_draining);
-            return Ok(draining.map_or(Self::Complete, |pod| Self::Draining(pod.name_any())));
-        };
-        let trouble = Trouble::find(&api, &deployment, &pods).await;
-        Ok(Self::Incomplete(trouble.unwrap_or(Trouble {
+        let sets = Api::<ReplicaSet>::namespaced(client.clone(), SYSTEM_NAMESPACE);
+        let sets = optional(sets.list(&own).await)?.map_or_else(Vec::new, |list| list.items);
+        let (current, outdated) = revision::split(&deployment, &sets, &pods);
+        // The counts are a controller's report and may lag, so the Pods themselves must agree.
+        let shortfall = shortfall(&deployment).or_else(|| {
+            Some(format!(
+                "Pod {} is out of date",
+                outdated.first()?.name_any()
+            ))
+        });
+        let trouble = Trouble::find(&api, &deployment, &current).await;
+        let trouble = trouble.filter(|it| shortfall.is_some() || it.failing.is_some());
+        let slow = shortfall.map(|reason| Trouble {
             failing: None,
-            reason: shortfall,
-        })))
+            reason,
+        });
+        if let Some(trouble) = trouble.or(slow) {
+            return Ok(Self::Incomplete(trouble));
+        }
+        // Past its grace period, a Pod is left over on a node that is gone.
+        let is_draining = |pod: &&Pod| {
+            let end = pod.metadata.deletion_timestamp.as_ref();
+            end.is_some_and(|end| end.0 > Timestamp::now())
+        };
+        let draining = pods.iter().find(is_draining);
+        Ok(draining.map_or(Self::Complete, |pod| Self::Draining(pod.name_any())))
     }
 }
 

@@ -16,13 +16,14 @@ pub struct Trouble {
 }
 
 impl Trouble {
+    /// `pods` are those that the rollout is moving to. Older ones may fail for a reason that it mends.
     pub(super) async fn find(
         api: &Api<Pod>,
         deployment: &Deployment,
-        pods: &[Pod],
+        pods: &[&Pod],
     ) -> Option<Self> {
         let mut slow = None;
-        for pod in newest_revision(pods) {
+        for pod in pods {
             match of_pod(api, pod).await {
                 Some(trouble) if trouble.failing.is_some() => return Some(trouble),
                 trouble => slow = slow.or(trouble),
@@ -30,15 +31,6 @@ impl Trouble {
         }
         refusal_of_pods(deployment).or(slow)
     }
-}
-
-/// The Pods that a rollout is moving to. Older ones may fail for a reason that it mends.
-fn newest_revision(pods: &[Pod]) -> impl Iterator<Item = &Pod> {
-    let live = || (pods.iter()).filter(|pod| pod.metadata.deletion_timestamp.is_none());
-    let revision = |pod: &Pod| pod.labels().get("pod-template-hash").cloned();
-    let newest = live().max_by_key(|pod| pod.creation_timestamp());
-    let newest = newest.and_then(revision);
-    live().filter(move |pod| revision(pod) == newest)
 }
 
 /// Pod Security, a quota or OpenShift's constraints keep a Pod from being made at all.

@@ -5,10 +5,11 @@ use fleet_tests::{
     Kind, Proxy, eventually,
     fixtures::{application, cluster_secret},
     kinds,
+    pod::{IMAGE, SYSTEM_NAMESPACE},
 };
 use serde_json::json;
 
-use super::hub::{WEBHOOK, empty_hub, set_policy};
+use super::hub::{WEBHOOK, empty_hub, ensure_found, findings, set_policy};
 
 #[tokio::test]
 async fn the_hooks_block_nothing_until_they_answer() -> Result<()> {
@@ -197,4 +198,53 @@ async fn an_uninstall_beside_an_install_leaves_no_hook_without_its_server() -> R
         }
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_scale_just_before_an_install_hides_no_pod_that_cannot_start() -> Result<()> {
+    const POD: Kind = Kind("v1", "Pod");
+    let hub = empty_hub().await?;
+    hub.install("--controllers none").await?;
+    let deployment = hub.get(kinds::DEPLOYMENT, WEBHOOK).await?;
+    // The earlier ReplicaSet is still growing, so the youngest Pod is one of its own.
+    for (revision, image, is_ready, state) in [
+        (
+            "new",
+            IMAGE,
+            false,
+            json!({"waiting": {"reason": "ErrImagePull"}}),
+        ),
+        ("old", "earlier", true, json!({"running": {}})),
+    ] {
+        let mut pod = deployment["spec"]["template"].clone();
+        pod["metadata"]["labels"]["pod-template-hash"] = json!(revision);
+        pod["spec"]["containers"][0]["image"] = json!(image);
+        let labels = &pod["metadata"]["labels"];
+        let metadata = json!({"name": revision, "namespace": SYSTEM_NAMESPACE, "labels": labels});
+        let spec = json!({"selector": {"matchLabels": labels}, "template": pod});
+        hub.create(&json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": metadata, "spec": spec}))
+            .await?;
+        hub.create(
+            &json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod["spec"]}),
+        )
+        .await?;
+        let status = json!({"containerStatuses": [{
+            "name": "webhook", "image": image, "imageID": "", "ready": is_ready, "restartCount": 0, "state": state,
+        }]});
+        hub.patch_status(POD, &format!("{SYSTEM_NAMESPACE}/{revision}"), &status)
+            .await?;
+    }
+    // First the counts of a rollout under way, and then ones that say, wrongly, that it is over.
+    for updated in [1, 2] {
+        let counts = json!({
+            "observedGeneration": 1, "replicas": 2, "updatedReplicas": updated, "readyReplicas": 2, "availableReplicas": 2,
+        });
+        hub.patch_status(kinds::DEPLOYMENT, WEBHOOK, &counts)
+            .await?;
+        let reason = "Pod new: ErrImagePull";
+        ensure_found(&findings(&hub).await?, "rollout", reason)?;
+        hub.fleet("install").spawn()?.logged(reason).await?;
+    }
+    let sets = format!("delete replicasets --all -n {SYSTEM_NAMESPACE}");
+    hub.kubectl(sets).ok().await.map(drop)
 }
