@@ -2,7 +2,7 @@ use std::{collections::HashSet, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use fleet_core::{
-    keys::{POLICY_KEY, annotation},
+    keys::{INTEGRATIONS_KEY, POLICY_KEY, annotation},
     text::shown_path,
 };
 use fleet_registry::{
@@ -148,16 +148,12 @@ async fn settings(hub: &Hub<'_>) -> Result<backup::Backup> {
         .await
         .unwrap_or_default();
     controllers.retain(|name| !integrations::is_derived(name));
+    let text_of = |key| stored.as_ref().map(|it| file::text_of(it, key)).transpose();
     Ok(backup::Backup {
         created: format!("{:.0}", Timestamp::now()),
         registry_namespace: hub.namespace().to_owned(),
-        integrations: stored.as_ref().map_or("", file::text_of).to_owned(),
-        policy: stored.map(|it| {
-            it.data
-                .unwrap_or_default()
-                .remove(POLICY_KEY)
-                .unwrap_or_default()
-        }),
+        integrations: text_of(INTEGRATIONS_KEY)?.unwrap_or_default(),
+        policy: text_of(POLICY_KEY)?,
         controllers: is_installed.then(|| controllers.into_iter().map(str::to_owned).collect()),
         ..backup::Backup::default()
     })

@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Error, Result, ensure};
-use fleet_core::name::is_dns_label;
+use fleet_core::{name::is_dns_label, yaml};
 use fleet_tools::{
     Tool,
     integrations::{Guard, List, Publish},
@@ -40,7 +40,8 @@ impl IntegrationFlags {
     pub fn apply_to(&self, stored: &str) -> Result<File> {
         let file = match &self.integrations {
             Some(path) => {
-                let read = || anyhow::Ok(File::parse(fs::read_to_string(path)?)?);
+                let read =
+                    || anyhow::Ok(File::parse(yaml::decode(&fs::read(path)?)?.into_owned())?);
                 read().with_context(|| format!("cannot use {}", path.display()))?
             }
             None => File::of_hub(stored)?,

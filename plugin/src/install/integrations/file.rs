@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use fleet_core::keys::{INTEGRATIONS_KEY, POLICY, SYSTEM_NAMESPACE};
-use fleet_core::yaml;
+use fleet_core::{policy::file_in, yaml};
 use fleet_registry::DryRun;
 use fleet_tools::integrations::{BrokenIntegrations, Integrations, Publish};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -73,7 +73,8 @@ impl File {
             ensure!(dry_run.is_on(), CHANGED);
             return Ok(());
         };
-        ensure!([replaced, &self.text].contains(&text_of(&stored)), CHANGED);
+        let text = text_of(&stored, INTEGRATIONS_KEY)?;
+        ensure!(text == replaced || text == self.text, CHANGED);
         let patch = Patch::Merge(json!({
             "metadata": {"resourceVersion": stored.metadata.resource_version},
             "data": {INTEGRATIONS_KEY: Some(&self.text).filter(|text| !text.is_empty())},
@@ -106,12 +107,14 @@ impl File {
 /// `None` if the hub has no policy to hold it.
 pub async fn read(client: &Client) -> Result<Option<String>> {
     let stored = read_config_map(client).await?;
-    Ok(stored.map(|stored| text_of(&stored).to_owned()))
+    stored.map(|it| text_of(&it, INTEGRATIONS_KEY)).transpose()
 }
 
-pub fn text_of(config_map: &ConfigMap) -> &str {
-    let data = config_map.data.as_ref();
-    (data.and_then(|data| data.get(INTEGRATIONS_KEY))).map_or("", String::as_str)
+/// Empty if the ConfigMap has no such file.
+pub fn text_of(config_map: &ConfigMap, key: &'static str) -> Result<String> {
+    let text =
+        file_in(config_map, key).with_context(|| format!("cannot read configmap/{POLICY}"))?;
+    Ok(text.unwrap_or_default().to_owned())
 }
 
 pub async fn read_config_map(client: &Client) -> Result<Option<ConfigMap>> {

@@ -283,3 +283,25 @@ async fn several_auto_join_entries_must_keep_their_namespaces_apart() -> Result<
         .await
         .map(drop)
 }
+
+#[tokio::test]
+async fn a_file_in_utf_16_is_read_from_disk_and_is_broken_in_the_config_map() -> Result<()> {
+    let hub = empty_hub().await?;
+    hub.ensure_namespace("argocd").await?;
+    let text = "\u{feff}guard: [{kind: argocd, namespace: argocd}]";
+    let bytes = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    let file = scratch::file("integrations.yaml", &bytes)?;
+    hub.install(&format!("--prune --integrations {}", file.display()))
+        .await?;
+
+    // Where `kubectl create configmap --from-file` puts it.
+    let binary = json!({
+        "data": {"integrations.yaml": null},
+        "binaryData": {"integrations.yaml": fleet_tests::base64(bytes)},
+    });
+    hub.patch(kinds::CONFIG_MAP, POLICY, &binary).await?;
+    ensure_found(&findings(&hub).await?, "integrations", "UTF-8")?;
+    hub.fleet("install --no-wait").fails("UTF-8").await?;
+    hub.delete(kinds::CONFIG_MAP, POLICY).await?;
+    hub.fleet("uninstall").ok().await.map(drop)
+}
