@@ -26,6 +26,7 @@ use crate::{
     edit::{Changes, Edited, alters},
     error::{Context, Error, Result},
     guard,
+    import::ArgoSecret,
     registry::{Deletion, Registry},
     usage::application_sets,
 };
@@ -76,6 +77,20 @@ impl Guarded {
             secret,
             cluster,
         })
+    }
+
+    /// All of those in a guarded namespace. A copy is none, since its cluster has joined.
+    pub async fn list(registry: &Registry, namespace: &str) -> Result<Vec<Self>> {
+        let secrets = ArgoSecret::list(registry, namespace).await?.into_iter();
+        let own = secrets.map(|it| it.0).filter(|it| cluster_of(it).is_none());
+        let guarded = own.filter_map(|secret| {
+            Some(Self {
+                name: format!("{namespace}/{}", secret.name_any()).parse().ok()?,
+                cluster: ArgoCluster::of(namespace, (&secret).into())?,
+                secret,
+            })
+        });
+        Ok(guarded.collect())
     }
 
     /// The same cluster as it is now. Another that has taken its name does not count.

@@ -151,8 +151,10 @@ pub struct MemberExtension {
 }
 
 impl MemberExtension {
-    /// Without these, a cluster would come back with more access or less protection than it had.
-    pub const ANNOTATIONS: [&str; 4] = [
+    /// Without these, a cluster would come back with more access or less protection than it had,
+    /// or as a duplicate that nobody allowed.
+    pub const ANNOTATIONS: [&str; 5] = [
+        crate::keys::annotation::DUPLICATE_ALLOWED,
         crate::keys::annotation::ROLE,
         crate::keys::annotation::COPY_LIMITS,
         crate::keys::annotation::IMPORTED_FROM,

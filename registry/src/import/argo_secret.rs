@@ -1,6 +1,6 @@
 //! Argo CD's clusters, and the names that each goes by.
 
-use fleet_core::{ClusterName, labels::Labels, secret::SecretView};
+use fleet_core::{ClusterName, keys, labels::Labels, secret::SecretView};
 use fleet_tools::{argocd::secret, copies::cluster_of};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt, api::ListParams};
@@ -26,7 +26,7 @@ const KYVERNOS_LABEL: &str = "generate.kyverno.io/policy-name";
 
 /// One of Argo CD's cluster Secrets.
 #[derive(Clone)]
-pub struct ArgoSecret(pub(super) Secret);
+pub struct ArgoSecret(pub(crate) Secret);
 
 impl ArgoSecret {
     /// All of those in `namespace`, by name.
@@ -46,10 +46,6 @@ impl ArgoSecret {
         secret::text(&self.0, secret::NAME).unwrap_or(SecretView::from(&self.0).name)
     }
 
-    pub fn view(&self) -> SecretView<'_> {
-        (&self.0).into()
-    }
-
     pub fn labels(&self) -> &Labels {
         self.0.labels()
     }
@@ -59,7 +55,8 @@ impl ArgoSecret {
         if self.labels().contains_key(KYVERNOS_LABEL) {
             return Some("Kyverno".into());
         }
-        other_writers(&self.0, &[secret::CONFIG]).find(|it| !WRITE_ONCE.contains(&it.as_str()))
+        let mut writers = other_writers(&self.0, &[secret::CONFIG]);
+        writers.find(|it| it != keys::CONTROLLERS && !WRITE_ONCE.contains(&it.as_str()))
     }
 
     /// By Argo CD's name for it, its Secret's, or the fleet's.
@@ -71,5 +68,23 @@ impl ArgoSecret {
 
     pub(super) fn fleet_name(&self) -> Option<ClusterName> {
         ClusterName::derive(cluster_of(&self.0).unwrap_or(self.name()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_publish_controller_is_not_another_writer() {
+        let writer = |manager: &str| {
+            let entry = json!({"manager": manager, "fieldsV1": {"f:data": {"f:config": {}}}});
+            let secret = json!({"metadata": {"managedFields": [entry]}});
+            ArgoSecret(serde_json::from_value(secret).unwrap()).other_writer()
+        };
+        assert_eq!(writer("Terraform").as_deref(), Some("Terraform"));
+        assert_eq!(writer("fleet-controllers"), None);
     }
 }

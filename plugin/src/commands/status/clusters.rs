@@ -2,12 +2,13 @@
 
 use anyhow::Result;
 use fleet_core::{
-    keys::{annotation, label},
+    keys::annotation,
     labels::{LabelSelector, Labels},
 };
-use fleet_registry::{import::ArgoSecret, protection};
-use fleet_tools::{Member, Tool, argocd::ArgoCluster, integrations::List, usage::Lookup};
+use fleet_registry::{guarded::Guarded, protection, usage::application_sets};
+use fleet_tools::{Member, Tool, integrations::List};
 use jiff::Timestamp;
+use kube::ResourceExt;
 use serde::Serialize;
 
 use crate::{
@@ -50,15 +51,27 @@ pub async fn all(
         );
     }
     Verdicts::discount(hub, &mut members).await?;
-    let read_usage = async { anyhow::Ok((hub.usage().await?, hub.application_sets().await?)) };
+    let read_usage = async {
+        let usage = hub.usage().await?;
+        let sets = match hub
+            .settings
+            .integrations
+            .entries()
+            .any(|(_, tool, _)| tool == Tool::ArgoCd)
+        {
+            true => application_sets(&hub.client).await?,
+            false => Vec::new(),
+        };
+        anyhow::Ok((usage, sets))
+    };
     let usage = hub.deadline().run(read_usage).await;
-    let usage = usage.map_err(|error| {
-        warnings.push(format!("the users are unknown: {}", ui::describe(&error)));
+    let usage = usage.as_ref().map_err(|error| {
+        warnings.push(format!("the users are unknown: {}", ui::describe(error)));
     });
 
     let mut items = Vec::from_iter(members.into_iter().map(|member| {
         let users = usage.ok().and_then(|(usage, sets)| {
-            fleet_tools::rules::all_users(&member.name, usage, sets).ok()
+            fleet_tools::rules::all_users(&member.name, *usage, sets).ok()
         });
         Item {
             name: member.name,
@@ -75,22 +88,19 @@ pub async fn all(
         if (list, tool) != (List::Guard, Tool::ArgoCd) {
             continue;
         }
-        let secrets = ArgoSecret::list(hub, namespace).await;
-        let secrets = secrets.map_err(|error| warnings.push(ui::describe(&error.into())));
-        for secret in secrets.iter().flatten().map(ArgoSecret::view) {
-            // A copy's cluster is among the members.
-            if secret.label(label::COPY_OF).is_some()
-                || selector.is_some_and(|it| !it.matches(secret.labels))
-            {
+        let listed = Guarded::list(hub, namespace).await;
+        let listed = listed.map_err(|error| warnings.push(ui::describe(&error.into())));
+        for guarded in listed.iter().flatten() {
+            let secret = &guarded.secret;
+            if selector.is_some_and(|it| !it.matches(secret.labels())) {
                 continue;
             }
-            let users = (usage.ok().zip(ArgoCluster::of(namespace, secret)))
-                .and_then(|((usage, _), cluster)| usage.applications_on(&cluster).ok());
+            let users = (usage.ok()).and_then(|(usage, sets)| guarded.uses_in(usage, sets).ok());
             items.push(Item {
-                name: format!("{namespace}/{}", secret.name),
+                name: guarded.name.to_string(),
                 guarded: true,
-                labels: secret.labels.clone(),
-                protected: secret.annotations.contains_key(annotation::PROTECTED),
+                labels: secret.labels().clone(),
+                protected: secret.annotations().contains_key(annotation::PROTECTED),
                 users: users.map(|users| users.len()),
                 ..Item::default()
             });
