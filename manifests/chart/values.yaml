@@ -97,4 +97,6 @@ networkPolicy:
 monitoring:
   serviceMonitor: false
   alerts: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
   labels: {}

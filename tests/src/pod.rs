@@ -262,6 +262,10 @@ impl Pod {
         self.listen.context("only the webhook has an address")
     }
 
+    pub fn admin_address(&self) -> SocketAddr {
+        self.admin
+    }
+
     /// GET on the admin port: `/healthz`, `/readyz` or `/metrics`.
     pub async fn admin(&self, path: &str) -> Result<web::Reply> {
         web::get(&format!("http://{}{path}", self.admin)).await

@@ -27,3 +27,16 @@ metadata:
 spec:
   {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 {{- end }}
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: fleet-dashboard
+  namespace: kubectl-fleet-system
+  labels:
+    {{- toYaml (merge (dict) $labels (dict "grafana_dashboard" "1")) | nindent 4 }}
+data:
+  kubectl-fleet.json: |
+    {{- .Files.Get "files/dashboard.json" | nindent 4 }}
+{{- end }}

@@ -2,6 +2,7 @@
 
 mod alerts;
 mod chart;
+mod dashboard;
 mod dist;
 mod helm;
 mod host_names;
