@@ -28,7 +28,7 @@ BUILD = $(if $(BIN_DIR),@:,$(RELEASE))
 BUILD_PLUGIN = $(if $(BIN_DIR),@:,$(PLUGIN_RELEASE))
 
 # The slowest come first, so that the quick ones fill the end of a run.
-SLOW_SUITES = controllers plugin webhook overlap access
+SLOW_SUITES = controllers plugin webhook overlap access manual
 SUITES ?= $(SLOW_SUITES) $(filter-out $(SLOW_SUITES),$(notdir $(wildcard tests/e2e/*)))
 # Each suite runs a test on every core, so two at once keep the cores busy while either waits.
 JOBS ?= 2
@@ -40,7 +40,7 @@ help:
 	@sed -n 's/^\([a-z]*\):.*## /\1 /p' Makefile | while read -r name text; do printf '%-9s%s\n' "$$name" "$$text"; done
 
 demo: ## Start a hub and two members, join, guard and detach them, and clean up
-sandbox: ## Leave that fleet running until Ctrl-C
+sandbox: ## Run a hub and two members for docs/get-started.md, until Ctrl-C
 demo sandbox:
 	$(CARGO) build --locked --workspace --bins --example demo
 	@FLEET_TEST_BIN_DIR="$(DEBUG_DIR)" "$(DEBUG_DIR)/examples/demo" $(if $(filter sandbox,$@),--stay)

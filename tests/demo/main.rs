@@ -1,16 +1,21 @@
 //! `make demo`: a hub and two members, joined, guarded and detached with real kubectl.
-//! With `--stay` (`make sandbox`) it leaves the joined fleet running instead.
+//! With `--stay` (`make sandbox`) it leaves the manual's clusters running instead.
 
 use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use fleet_tests::fixtures::{self, CREDENTIAL_TYPE, REGISTRY, argocd};
-use fleet_tests::{Cmd, ControlPlane, Output, crds, eventually, kinds, pod, programs, scratch};
+use fleet_tests::{
+    Cmd, ControlPlane, Output, crds, eventually, kinds, pod, scratch, tutorial::Tutorial,
+};
 use serde_json::{Value, json};
 
 #[tokio::main]
 async fn main() -> Result<()> {
+    if std::env::args().any(|argument| argument == "--stay") {
+        return stay().await;
+    }
     heading("Start a hub and two members: real API servers on loopback");
     let (hub, east, west) = tokio::try_join!(
         ControlPlane::builder("hub").controller_manager().start(),
@@ -30,7 +35,7 @@ async fn main() -> Result<()> {
     shell
         .ok(&format!("fleet install --image {} --no-wait", pod::IMAGE))
         .await?;
-    let webhook = hub.webhook().start().await?;
+    let _webhook = hub.webhook().start().await?;
 
     heading("Join one member by token and one by client certificate");
     shell
@@ -41,9 +46,6 @@ async fn main() -> Result<()> {
         .await?;
     shell.ok("fleet list").await?;
 
-    if std::env::args().any(|argument| argument == "--stay") {
-        return stay(&shell, &webhook).await;
-    }
     refusals(&shell, &east).await?;
     mutation(&shell, &east).await?;
 
@@ -136,22 +138,17 @@ async fn argocd(shell: &Shell<'_>, member: &ControlPlane) -> Result<()> {
         .await
 }
 
-async fn stay(shell: &Shell<'_>, webhook: &pod::Pod) -> Result<()> {
-    let kubectl = programs::kubernetes("kubectl")?;
-    let tools = kubectl.parent().unwrap_or(&kubectl);
-    heading("The fleet is up until Ctrl-C. In another terminal:");
-    println!("export KUBECONFIG='{}'", shell.hub);
-    println!(
-        "export PATH='{}:{}':\"$PATH\"",
-        programs::built_folder()?.display(),
-        tools.display()
+async fn stay() -> Result<()> {
+    heading("Start a hub and the members east and west: real API servers on loopback");
+    let mut sandbox = Tutorial::start().await?;
+    heading(
+        "They are up until Ctrl-C. Run this in another terminal, and follow docs/get-started.md:",
     );
-    println!(
-        "\n# The members' kubeconfigs are in {}",
-        shell.folder.display()
-    );
-    println!("# The webhook logs to {}", webhook.log_file().display());
-    Ok(tokio::signal::ctrl_c().await?)
+    println!("source '{}'", sandbox.environment().display());
+    tokio::select! {
+        interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
+        Err(error) = sandbox.serve() => Err(error),
+    }
 }
 
 fn heading(text: &str) {

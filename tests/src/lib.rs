@@ -45,6 +45,7 @@
 //! | CRDs | [`Kubeconfig::install_crds`]; add one by putting a file in `tests/crds` |
 //! | `kubectl`, `kubectl fleet` and other commands | [`Kubeconfig::kubectl`], [`Kubeconfig::fleet`], [`Cmd`], [`Output`] |
 //! | The webhook and the controllers | [`Kubeconfig::install`], [`Kubeconfig::webhook`], [`Kubeconfig::controllers`], [`Pod`], [`Balancer`] |
+//! | What `make sandbox` runs, and the manual is written for | [`tutorial`] |
 //! | A database | [`postgres`] |
 //! | Counting, cutting off, delaying, ordering and routing requests | [`Proxy`] |
 //! | Ports, dead and hung members, servers of a test's own | [`net`], [`web`], [`FileServer`] |
@@ -68,6 +69,7 @@ pub mod programs;
 pub mod proxy;
 mod rbac;
 pub mod scratch;
+pub mod tutorial;
 mod wait;
 pub mod web;
 

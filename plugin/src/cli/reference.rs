@@ -11,7 +11,8 @@ const INTRODUCTION: &str = "# Commands
 <!-- Generated. After changing a flag, run `UPDATE_DOCS=1 cargo test --workspace --lib reference`. -->
 
 Results go to stdout; progress, warnings and errors to stderr. The exit status is 0 on success, 1 on failure and 2 on
-misuse. A batch goes on past a failure and then exits 1. Every write can be killed and run again.
+misuse. A batch goes on past a failure and then exits 1. Every write can be killed and run again. Each command's
+`--help` has examples.
 
 ## Shared flags
 
@@ -23,6 +24,15 @@ Every command takes these:
 fn is_common(arg: &Arg) -> bool {
     let is_usual_width = arg.get_id() == "parallel" && arg.get_default_values() == ["64"];
     is_usual_width || arg.get_long() == Some("dry-run")
+}
+
+/// A connection flag about which there is nothing to say but what kubectl's manual says.
+fn is_as_in_kubectl(arg: &Arg) -> bool {
+    let help = arg.get_help().map(ToString::to_string).unwrap_or_default();
+    arg.get_help_heading()
+        .is_some_and(|it| it.starts_with("Connection"))
+        && !help.contains("[default")
+        && !help.contains("no effect")
 }
 
 fn flags<'a>(args: impl Iterator<Item = &'a Arg>) -> String {
@@ -87,7 +97,9 @@ fn section(command: &Command) -> String {
         ),
         command
             .get_after_help()
-            .map(|examples| format!("```text\n{examples}\n```\n\n"))
+            .and_then(|help| Some(help.to_string().split("Example").next()?.trim().to_owned()))
+            .filter(|notes| !notes.is_empty())
+            .map(|notes| format!("```text\n{notes}\n```\n\n"))
             .unwrap_or_default(),
     )
 }
@@ -97,9 +109,17 @@ fn the_command_reference_is_current() {
     let mut cli = Cli::command();
     cli.build();
     let join = cli.find_subcommand("join").unwrap();
+    let (kubectls, ours): (Vec<_>, Vec<_>) =
+        cli.get_arguments().partition(|arg| is_as_in_kubectl(arg));
+    let kubectls = Vec::from_iter(
+        kubectls
+            .iter()
+            .map(|arg| format!("`--{}`", arg.get_long().unwrap())),
+    );
     let reference = format!(
-        "{INTRODUCTION}{}Many commands take these:\n\n{}{}",
-        flags(cli.get_arguments()),
+        "{INTRODUCTION}{}Every command also takes these flags of kubectl, for the hub: {}.\n\nMany commands take these:\n\n{}{}",
+        flags(ours.into_iter()),
+ kubectls.join(", "),
         flags(join.get_arguments().filter(|arg| is_common(arg))),
         section(&cli)
     )
