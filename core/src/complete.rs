@@ -185,6 +185,11 @@ fn derive(old: Option<SecretView<'_>>, new: SecretView<'_>) -> Completed {
         }
     }
 
+    if let Some(connection) = connection.filter(|_| derived.contains(data::ENDPOINT)) {
+        let spelling = new.written_endpoint_for(&connection.server.endpoint);
+        completed.annotate(annotation::WRITTEN_ENDPOINT, spelling);
+    }
+
     let key = label::CREDENTIAL_TYPE;
     let (current, fitting) = (
         new.label(key),

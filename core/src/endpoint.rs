@@ -2,17 +2,38 @@
 //!
 //! Errors never quote the input: a URL can hold a password.
 
-use std::{fmt, net::IpAddr, str::FromStr};
+use std::{
+    fmt,
+    hash::{Hash, Hasher},
+    net::IpAddr,
+    str::FromStr,
+};
 
 use secrecy::{ExposeSecret, SecretString};
 
 /// `scheme://host:port[/path]`, with the scheme and port filled in and no trailing slash.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug)]
 pub struct Endpoint {
     https: bool,
     host: String,
     port: u16,
     path: String,
+    /// Whether the port was written out. That makes no other endpoint.
+    has_port: bool,
+}
+
+impl PartialEq for Endpoint {
+    fn eq(&self, other: &Self) -> bool {
+        self.parts() == other.parts()
+    }
+}
+
+impl Eq for Endpoint {}
+
+impl Hash for Endpoint {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.parts().hash(state);
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -28,6 +49,23 @@ pub enum BadEndpoint {
 }
 
 impl Endpoint {
+    fn parts(&self) -> (bool, &str, u16, &str) {
+        (self.https, &self.host, self.port, &self.path)
+    }
+
+    fn scheme(&self) -> &'static str {
+        if self.https { "https" } else { "http" }
+    }
+
+    /// Without the port if its author left that out, for a tool that compares addresses as text.
+    pub fn as_written(&self) -> String {
+        if self.has_port {
+            self.to_string()
+        } else {
+            format!("{}://{}{}", self.scheme(), self.host, self.path)
+        }
+    }
+
     pub fn is_https(&self) -> bool {
         self.https
     }
@@ -102,6 +140,7 @@ impl FromStr for Endpoint {
             host: host.to_owned(),
             port: port.unwrap_or(if https { 443 } else { 80 }),
             path: path.trim_end_matches('/').to_owned(),
+            has_port: port.is_some(),
         })
     }
 }
@@ -133,7 +172,7 @@ fn is_host(host: &str) -> bool {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = if self.https { "https" } else { "http" };
+        let scheme = self.scheme();
         write!(f, "{scheme}://{}:{}{}", self.host, self.port, self.path)
     }
 }

@@ -52,6 +52,8 @@ pub mod annotation {
     pub const CREATED_BY: &str = "kubectl-fleet.dev/created-by";
     pub const CREDENTIAL_EXPIRES: &str = "kubectl-fleet.dev/credential-expires";
     pub const DERIVED_KEYS: &str = "kubectl-fleet.dev/derived-keys";
+    /// The address as the user wrote it, if that was without the port that the key `endpoint` has.
+    pub const WRITTEN_ENDPOINT: &str = "kubectl-fleet.dev/written-endpoint";
     pub const FORCE_DETACH_UNTIL: &str = "kubectl-fleet.dev/force-detach-until";
     /// With the value `true`: the member may be in the fleet under another name too.
     pub const DUPLICATE_ALLOWED: &str = "kubectl-fleet.dev/duplicate-allowed";

@@ -138,7 +138,28 @@ impl<'a> SecretView<'a> {
     }
 
     pub fn endpoint(&self) -> Result<Endpoint, BadEndpoint> {
-        self.text(data::ENDPOINT).ok_or(BadEndpoint::Empty)?.parse()
+        let stored = self
+            .text(data::ENDPOINT)
+            .ok_or(BadEndpoint::Empty)?
+            .parse()?;
+        Ok(self.spelling_of(&stored).unwrap_or(stored))
+    }
+
+    /// `endpoint` as the user wrote it, unless what is recorded is another address.
+    fn spelling_of(&self, endpoint: &Endpoint) -> Option<Endpoint> {
+        let written = self.annotation(annotation::WRITTEN_ENDPOINT)?.parse().ok();
+        written.filter(|written| written == endpoint)
+    }
+
+    /// The value of [`annotation::WRITTEN_ENDPOINT`] once the Secret has `endpoint`. A recorded
+    /// spelling stays for as long as the address does, since Argo CD's Applications may go by it.
+    pub(crate) fn written_endpoint_for(&self, endpoint: &Endpoint) -> Option<String> {
+        let written = self
+            .spelling_of(endpoint)
+            .as_ref()
+            .unwrap_or(endpoint)
+            .as_written();
+        (written != endpoint.to_string()).then_some(written)
     }
 
     /// Checks the whole Secret and says what it holds.

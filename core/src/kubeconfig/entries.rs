@@ -152,8 +152,9 @@ pub struct MemberExtension {
 
 impl MemberExtension {
     /// Without these, a cluster would come back with more access or less protection than it had,
-    /// or as a duplicate that nobody allowed.
-    pub const ANNOTATIONS: [&str; 5] = [
+    /// as a duplicate that nobody allowed, or as another cluster to Argo CD.
+    pub const ANNOTATIONS: [&str; 6] = [
+        crate::keys::annotation::WRITTEN_ENDPOINT,
         crate::keys::annotation::DUPLICATE_ALLOWED,
         crate::keys::annotation::ROLE,
         crate::keys::annotation::COPY_LIMITS,

@@ -45,6 +45,7 @@ pub fn store(secret: &mut Secret, connection: &Connection) {
     let mut written = data_for(connection);
     let before = SecretView::from(&*secret);
     let derived = still_derived(before, &written);
+    let spelling = before.written_endpoint_for(&connection.server.endpoint);
     for key in data::KUBECONFIGS {
         let Some(text) = before.value(key) else {
             continue;
@@ -84,6 +85,7 @@ pub fn store(secret: &mut Secret, connection: &Connection) {
         (annotation::LAST_APPLIED, None),
         (annotation::DERIVED_KEYS, derived),
         (annotation::CREDENTIAL_EXPIRES, expires),
+        (annotation::WRITTEN_ENDPOINT, spelling),
     ] {
         match value {
             Some(value) => annotations.insert(key.to_owned(), value),

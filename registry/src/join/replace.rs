@@ -159,7 +159,7 @@ async fn refuse_if_named_by_address(
 
 /// The former member's Secret with its successor's address.
 fn moved(registration: &Registration<'_>, former: &Secret) -> Secret {
-    let address = registration.route.for_hub.endpoint.to_string();
+    let address = registration.route.for_hub.endpoint.as_written();
     let mut moved = former.clone();
     (moved.data.get_or_insert_default()).insert(data::ENDPOINT.into(), ByteString(address.into()));
     moved

@@ -117,7 +117,7 @@ impl ArgoCluster {
             namespace: namespace.to_owned(),
             secret: Some(String::new()),
             name: cluster.name.to_owned(),
-            server: (cluster.endpoint().map(|it| it.to_string())).unwrap_or_default(),
+            server: (cluster.endpoint().map(|it| it.as_written())).unwrap_or_default(),
             project: String::new(),
             labels: markers
                 .map(|(key, value)| (key.into(), value.into()))

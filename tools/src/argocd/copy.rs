@@ -70,7 +70,7 @@ impl Format for ArgoCopy {
             let origin = Origin::of(cluster, &entry.namespace);
             let imported = origin.as_ref().and_then(Origin::server);
             let server = imported.filter(means_endpoint);
-            let server = server.map_or_else(|| endpoint.to_string(), str::to_owned);
+            let server = server.map_or_else(|| endpoint.as_written(), str::to_owned);
             secret::put(copy, SERVER, &server);
         }
         let adopted_at = SecretView::from(&*copy).annotation(marks::ADOPTED_AT);

@@ -321,3 +321,80 @@ fn argo_cds_three_states_of_trust_are_told_apart() {
     assert_eq!(trust(json!({"insecure": true})), Ok(Trust::Insecure));
     assert!(trust(json!({"caData": "eA=="})).is_err());
 }
+
+#[test]
+fn a_copy_for_argo_cd_has_a_port_only_if_the_user_wrote_one() {
+    let server_of = |stored: &Secret| {
+        let copy = written(&target(Tool::ArgoCd, &[]), &fleet("r", &[stored]), "a");
+        argocd::text(&copy, "server").unwrap().to_owned()
+    };
+    let mut stored = cluster("a", &connection("https://h/path", "t"), "");
+    assert_eq!(
+        argocd::text(&stored, "endpoint"),
+        Some("https://h:443/path")
+    );
+    assert_eq!(server_of(&stored), "https://h/path");
+    for (address, server) in [
+        ("https://h:443/path", "https://h/path"),
+        ("https://moved:443", "https://moved:443"),
+    ] {
+        secret::store(&mut stored, &connection(address, "renewed"));
+        assert_eq!(server_of(&stored), server);
+    }
+
+    let mut authored = Secret::default();
+    authored
+        .labels_mut()
+        .insert(label::CLUSTER.into(), "true".into());
+    let kubeconfig = String::from_utf8(secret::kubeconfig_for("a", &connection("h", "t"))).unwrap();
+    argocd::put(
+        &mut authored,
+        "kubeconfig",
+        &kubeconfig.replace(":443\"", "\""),
+    );
+    let (policy, now) = (Default::default(), Default::default());
+    let completed = fleet_core::complete::complete(None, (&authored).into(), "me", &policy, now);
+    (stored.metadata.annotations, stored.data) =
+        (Some(completed.annotations), Some(completed.data));
+    assert_eq!(server_of(&stored), "https://h");
+}
+
+#[test]
+fn no_tools_tracking_label_reaches_a_copy() {
+    for key in [
+        "generate.kyverno.io/policy-name",
+        "objectset.rio.cattle.io/hash",
+    ] {
+        let stored = cluster("a", &connection("h", "t"), &format!("{key}=x"));
+        let copy = written(&target(Tool::Flux, &[]), &fleet("r", &[&stored]), "a");
+        assert!(!copy.labels().contains_key(key), "{key}");
+    }
+}
+
+#[test]
+fn a_profile_keeps_a_member_id_that_somebody_else_gave_it() {
+    use crate::clusterprofile::{Inventory, PROFILES, Profile, Step};
+    const ID: &str = "multicluster.x-k8s.io/inventory-member-id";
+    let kind = kube_core::GroupVersionKind::gvk(PROFILES.group, "v1alpha2", PROFILES.kind);
+    let inventory = Inventory {
+        entry: &Publish::new(Tool::ClusterProfile, "tool".into()),
+        resource: &kube_core::ApiResource::from_gvk(&kind),
+        integrations: &Default::default(),
+        has_health: false,
+        has_kubeconfig: Some(false),
+    };
+    let settled = |mut profile: Option<Profile>, id: &str| {
+        let mut stored = cluster("a", &connection("h", "t"), "");
+        (stored.annotations_mut()).insert(annotation::CLUSTER_ID.into(), id.into());
+        while let Step::Create(next) | Step::Update(next) | Step::UpdateStatus(next) =
+            inventory.plan(&fleet("r", &[&stored]), "a", profile.as_ref())
+        {
+            profile = Some(next);
+        }
+        profile.unwrap()
+    };
+    let mut profile = settled(Some(settled(None, "first")), "rebuilt");
+    assert_eq!(profile.labels()[ID], "rebuilt");
+    profile.labels_mut().insert(ID.into(), "ocms".into());
+    assert_eq!(settled(Some(profile), "rebuilt").labels()[ID], "ocms");
+}

@@ -79,7 +79,7 @@ impl ClusterEdit<'_> {
             let mut after =
                 relabelled(before.clone(), entry, self.before.labels, self.after.labels);
             if let Some(endpoint) = self.new_endpoint() {
-                after.server = endpoint.to_string();
+                after.server = endpoint.as_written();
             }
             if did && !does && stored.is_some() {
                 let mut users = usage.applications_on(&before)?;
