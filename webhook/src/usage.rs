@@ -91,7 +91,7 @@ impl Index {
     /// Evidence that includes all that the API server acknowledged before this call.
     pub async fn current_usage(self: &Arc<Self>) -> Outcome {
         let index = Arc::clone(self);
-        self.on_reader(async move { shared(&index.scans, index.timed_scan()).await })
+        self.on_reader(async move { shared(&index.scans, || index.timed_scan()).await })
             .await
     }
 
@@ -100,7 +100,7 @@ impl Index {
     pub async fn current_sets(self: &Arc<Self>) -> Outcome<[ApplicationSet]> {
         let index = Arc::clone(self);
         self.on_reader(async move {
-            let list = async {
+            let list = || async {
                 let listed = timeout(
                     index.timeout,
                     fleet_registry::usage::application_sets(&index.client),
@@ -232,9 +232,14 @@ impl Index {
 }
 
 /// A failure is shared too, or a batch would wait for one timeout after another.
-async fn shared<T: Clone>(flight: &SingleFlight<T>, read: impl Future<Output = T>) -> T {
+///
+/// Hundreds may wait for one read, and only the one that makes it takes the memory for that.
+async fn shared<T: Clone, F: Future<Output = T>>(
+    flight: &SingleFlight<T>,
+    read: impl FnOnce() -> F,
+) -> T {
     let Ok(outcome) = flight
-        .fresh(async { Ok::<_, Infallible>(read.await) })
+        .fresh(async { Ok::<_, Infallible>(Box::pin(read()).await) })
         .await;
     outcome
 }
