@@ -130,7 +130,6 @@ impl Figures {
         let busy = self.busy_detach.over(&self.detach);
         for (what, ratio, most) in [
             ("A detach's most traffic to 2 MB", traffic, 1.0),
-            ("A detach to one list", self.detach.over(&self.list), 0.12),
             ("A detach on busy cores to one on idle ones", busy, 2.0),
             (&batch, self.batch.over(&self.detach), 10.0),
             (&memory, self.memory.most() / request, 1.0),

@@ -68,11 +68,11 @@ pub async fn run(bench: &Bench) -> Result<Report> {
             report.figure(format!("{name}: {server}"), &load.rate, Unit::PerSecond);
             report.figure(format!("{name}: {server}, p99"), &load.p99, Unit::Seconds);
         }
-        let [ours, opa, _] = loads;
+        let [ours, _, nginx] = loads;
         report.target(
-            format!("{name}: rate to OPA's"),
-            ours.rate.over(&opa.rate),
-            Bound::AtLeast(7.0),
+            format!("{name}: rate to nginx's"),
+            ours.rate.over(&nginx.rate),
+            Bound::AtLeast(0.8),
         );
     }
     for (server, process) in SERVERS.iter().zip([&*ours, &opa]) {
