@@ -24,6 +24,7 @@ mod report;
 mod reviews;
 mod together;
 mod workload;
+mod workloads;
 
 use std::time::Instant;
 
@@ -57,6 +58,8 @@ enum Section {
     Health,
     /// Three publish entries, health and rotate at once, on a small fleet and a large one
     Together,
+    /// Deleting Argo CD's Applications with the `workloads` hook and without
+    Workloads,
     /// The webhook's memory and delay under the costliest inputs
     Limits,
     /// The webhook's start, its memory and `detach` as Applications grow, beside a list of them
@@ -102,6 +105,7 @@ async fn main() -> Result<()> {
             Section::Publish => publish::run(&bench).await,
             Section::Inventory => inventory::run(&bench).await,
             Section::Together => together::run(&bench).await,
+            Section::Workloads => workloads::run(&bench).await,
             Section::Health => health::run(&bench).await,
         };
         print!(

@@ -54,6 +54,7 @@ async fn main() -> Result<()> {
     shell.ok("fleet detach east west from-git").await?;
     shell.ok("fleet list").await?;
     argocd(&shell, &east).await?;
+    workloads(&shell).await?;
     heading("Done. The servers stop and their files are removed");
     Ok(())
 }
@@ -136,6 +137,37 @@ async fn argocd(shell: &Shell<'_>, member: &ControlPlane) -> Result<()> {
     shell
         .ok("label secret cluster-prod -n argocd team=shop")
         .await
+}
+
+async fn workloads(shell: &Shell<'_>) -> Result<()> {
+    heading("Protect that cluster's workloads too");
+    let (hub, application) = (shell.hub, "argocd/web-prod");
+    shell
+        .ok("fleet install --guard workloads --no-wait")
+        .await?;
+    shell
+        .ok("fleet protect argocd/cluster-prod --reason shop")
+        .await?;
+    let delete = "delete applicationset web -n argocd";
+    let trial = || {
+        hub.kubectl(format!("{delete} --dry-run=server"))
+            .fails("would remove workloads")
+    };
+    eventually("the new hook to apply", trial).await?;
+
+    heading("Held: a deletion that would empty the cluster");
+    shell.refused(delete).await?;
+
+    heading("Retire the cluster in order; no Argo CD runs here, so the demo ends the finalizer");
+    shell.ok("fleet unprotect argocd/cluster-prod").await?;
+    let finalize = || async {
+        let metadata = &hub.get(argocd::APPLICATION, application).await?["metadata"];
+        ensure!(metadata["deletionTimestamp"].is_string());
+        let done = json!({"metadata": {"finalizers": null}});
+        hub.patch(argocd::APPLICATION, application, &done).await
+    };
+    let drain = shell.ok("fleet detach argocd/cluster-prod --drain -y");
+    tokio::try_join!(drain, eventually("the deletion", finalize)).map(drop)
 }
 
 async fn stay() -> Result<()> {

@@ -34,6 +34,21 @@ groups:
         annotations:
           summary: A detach was refused because the webhook could not tell whether the cluster is in use.
           description: The webhook's log names the object or the source that it could not read.
+      # A controller retries a held deletion at least every 17 minutes.
+      - alert: FleetDeletionHeld
+        expr: |
+          count(
+            increase(fleet_admission_reviews_total{verdict="refused", rule="workloads", dry_run!="true"}[20m]) > 0
+            or (
+              fleet_admission_reviews_total{verdict="refused", rule="workloads", dry_run!="true"}
+              unless fleet_admission_reviews_total offset 20m
+            )
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: A deletion that would remove workloads from a protected cluster is being held.
+          description: The webhook's log names the object, who tried, and the command that lets it go if it is meant.
       - alert: FleetPolicyBroken
         expr: min(fleet_policy_valid) == 0
         for: 5m

@@ -71,6 +71,16 @@ tests:
       - {expr: *firing, eval_time: 25m}
       - {expr: *firing, eval_time: 35m, exp_samples: *refused}
 
+  - name: a deletion is held, and then let go
+    interval: 1m
+    input_series:
+      - {series: fleet_serving_certificate_expiry_timestamp_seconds, values: 7776000x40}
+      - {series: 'fleet_admission_reviews_total{verdict="refused",rule="workloads"}', values: _x5 1x35}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m}
+      - {expr: *firing, eval_time: 6m, exp_samples: [{labels: '{alertname="FleetDeletionHeld"}', value: 1}]}
+      - {expr: *firing, eval_time: 30m}
+
   - name: a member stays down, and another only blinks
     interval: 1m
     input_series:

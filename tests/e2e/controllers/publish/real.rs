@@ -1,18 +1,13 @@
 //! Argo CD's and Flux's own programs read the copies.
 
-use std::{fs, path::Path, process::Command};
-
 use anyhow::{Context, Result, ensure};
-use aws_lc_rs::digest::{SHA256, digest};
-use fleet_tests::fixtures::flux::KUSTOMIZATION;
+use fleet_tests::fixtures::flux::{self, Artifacts, GIT_REPOSITORY, KUSTOMIZATION};
 use fleet_tests::programs::setting;
-use fleet_tests::{Cmd, FileServer, Kind, Process, kinds, net, scratch};
+use fleet_tests::{Cmd, kinds, scratch};
 use serde_json::json;
 
 use super::revocation::is_valid;
 use super::rig::*;
-
-const GIT_REPOSITORY: Kind = Kind("source.toolkit.fluxcd.io/v1", "GitRepository");
 
 fn required(name: &str) -> Result<String> {
     setting(name).with_context(|| format!("{name} is not set"))
@@ -77,38 +72,16 @@ async fn flux_applies_through_a_teams_copy() -> Result<()> {
 }
 
 async fn flux_applies_under(integrations: &str) -> Result<()> {
-    let mut command = Command::new(required("FLEET_TEST_KUSTOMIZE_CONTROLLER")?);
     let (rig, member) = (rig(integrations).await?, member().await?);
-    let apply = rig.kubectl("apply --server-side --force-conflicts -f");
-    apply.arg(required("FLEET_TEST_FLUX_CRDS")?).ok().await?;
-    let established = "wait --for condition=Established crd --all";
-    rig.kubectl(established).ok().await?;
+    let (flux, artifacts) = (flux::start_controller(&rig).await?, Artifacts::start()?);
     let join = format!("join {member} --name a --service-account");
     rig.fleet(join).ok().await?;
-
-    command.env_clear().env("KUBECONFIG", rig.path()).args([
-        format!("--metrics-addr={}", net::reserve()?),
-        format!("--health-addr={}", net::reserve()?),
-        "--no-remote-bases".into(),
-    ]);
-    command.env("TMPDIR", scratch::folder("flux")?);
-    let flux = Process::spawn(command)?;
-    let folder = scratch::folder("artifacts")?;
-    let artifacts = FileServer::start(&folder)?;
-    let source = json!({"interval": "1h", "url": "https://git.invalid/unused"});
-    let deployment = json!({
-        "interval": "1h",
-        "retryInterval": "1s",
-        "prune": false,
-        "sourceRef": {"kind": "GitRepository", "name": "app"},
-        "kubeConfig": {"secretRef": {"name": "fleet-kubeconfig-a"}},
-    });
-    for (Kind(version, kind), spec) in [(GIT_REPOSITORY, source), (KUSTOMIZATION, deployment)] {
-        let metadata = json!({"name": "app", "namespace": FLUX});
-        let object =
-            json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec});
-        rig.apply(&object).await?;
-    }
+    let mut deployment = flux::kustomization(FLUX, "app", "fleet-kubeconfig-a");
+    (
+        deployment["spec"]["prune"],
+        deployment["spec"]["retryInterval"],
+    ) = (json!(false), json!("1s"));
+    rig.apply(&deployment).await?;
 
     let first_token = rig.stored_token("a").await?;
     for revision in ["before", "after"] {
@@ -122,15 +95,11 @@ async fn flux_applies_under(integrations: &str) -> Result<()> {
             };
             flux.until("the old token to be refused", refused).await?;
         }
-        let artifact = json!({
-            "path": revision,
-            "url": format!("{}/{revision}.tar.gz", artifacts.url()),
-            "digest": pack(&folder, revision).await?,
-            "revision": revision,
-            "lastUpdateTime": jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
-        });
-        let status = json!({"artifact": artifact});
-        (rig.patch_status(GIT_REPOSITORY, "flux-system/app", &status)).await?;
+        let metadata = json!({"name": "by-flux", "namespace": "default"});
+        let manifest = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"revision": revision}});
+        artifacts
+            .publish(&rig, "web", revision, &[manifest])
+            .await?;
         let applied = || async {
             let found = member.get(kinds::CONFIG_MAP, "default/by-flux").await?;
             ensure!(found["data"]["revision"] == revision);
@@ -145,21 +114,4 @@ async fn flux_applies_under(integrations: &str) -> Result<()> {
     member.delete(kinds::CONFIG_MAP, "default/by-flux").await?;
     crate::objects::clear(&rig, GIT_REPOSITORY, FLUX).await?;
     crate::objects::clear(&rig, KUSTOMIZATION, FLUX).await
-}
-
-/// Writes `REVISION.tar.gz`, as source-controller would, and gives its digest.
-async fn pack(folder: &Path, revision: &str) -> Result<String> {
-    let metadata = json!({"name": "by-flux", "namespace": "default"});
-    let data = json!({"revision": revision});
-    let manifest =
-        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
-    fs::write(folder.join("app.yaml"), manifest.to_string())?;
-    let tar = Cmd::new("tar").words(format!("czf {revision}.tar.gz app.yaml"));
-    tar.current_dir(folder).ok().await?;
-    let sum = digest(
-        &SHA256,
-        &fs::read(folder.join(format!("{revision}.tar.gz")))?,
-    );
-    let hex: String = sum.as_ref().iter().map(|it| format!("{it:02x}")).collect();
-    Ok(format!("sha256:{hex}"))
 }

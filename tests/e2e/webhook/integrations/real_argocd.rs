@@ -1,13 +1,11 @@
 //! Beside Argo CD's own ApplicationSet controller.
 
-use std::process::Command;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use fleet_tests::fixtures::argocd::{
     APPLICATION, APPLICATION_SET, RESOURCES_FINALIZER, application_set, cluster_secret,
+    start_set_controller,
 };
-use fleet_tests::programs::setting;
-use fleet_tests::{ControlPlane, Process, base64, crds, kinds, net, scratch};
+use fleet_tests::{ControlPlane, crds, kinds};
 use serde_json::{Value, json};
 
 use super::labels;
@@ -15,35 +13,6 @@ use crate::hubs::refused;
 
 const SECRET: &str = "argocd/cluster-prod";
 const GENERATED: &str = "argocd/web-prod";
-
-async fn start_controller(hub: &ControlPlane) -> Result<Process> {
-    let metadata = |name| json!({"name": name, "namespace": "argocd", "labels": {"app.kubernetes.io/part-of": "argocd"}});
-    let anywhere =
-        json!({"sourceRepos": ["*"], "destinations": [{"server": "*", "namespace": "*"}]});
-    for object in [
-        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata("argocd-cm")}),
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata("argocd-secret"), "data": {"server.secretkey": base64("key")}}),
-        json!({"apiVersion": APPLICATION.0, "kind": "AppProject", "metadata": metadata("default"), "spec": anywhere}),
-    ] {
-        hub.create(&object).await?;
-    }
-    let mut command =
-        Command::new(setting("FLEET_TEST_ARGOCD").context("FLEET_TEST_ARGOCD is not set")?);
-    command
-        .env_clear()
-        .env("ARGOCD_BINARY_NAME", "argocd-applicationset-controller")
-        .env("KUBECONFIG", hub.with_namespace("argocd")?.path())
-        .env("HOME", scratch::folder("argocd")?);
-    for flag in [
-        "metrics-addr",
-        "probe-addr",
-        "webhook-addr",
-        "argocd-repo-server",
-    ] {
-        command.arg(format!("--{flag}={}", net::reserve()?));
-    }
-    Process::spawn(command)
-}
 
 #[tokio::test]
 #[ignore = "needs FLEET_TEST_ARGOCD, the path of Argo CD's program"]
@@ -53,7 +22,7 @@ async fn a_label_edit_deletes_an_application_unless_guarded_and_an_import_change
         tokio::try_join!(ControlPlane::start("hub"), ControlPlane::start("member"))?;
     hub.install_crds(crds::ARGOCD).await?;
     hub.ensure_namespace("argocd").await?;
-    let argocd = start_controller(&hub).await?;
+    let argocd = start_set_controller(&hub).await?;
     let mut secret = cluster_secret("argocd", "prod", &member)?;
     secret["metadata"]["labels"]["env"] = json!("prod");
     hub.create(&secret).await?;

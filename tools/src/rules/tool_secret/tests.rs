@@ -61,7 +61,7 @@ fn judge(old: Option<&Secret>, new: Option<&Secret>, is_by_controller: bool) -> 
         usage.add(&entry).unwrap();
     }
     let generator = json!({"clusters": {"selector": {"matchLabels": {"env": "prod"}}}});
-    let template = json!({"metadata": {"name": "web-{{name}}"}});
+    let template = json!({"metadata": {"name": "web-{{name}}"}, "spec": {"destination": {"name": "{{name}}"}}});
     let set =
         json!({"metadata": metadata, "spec": {"generators": [generator], "template": template}});
     let sets = [ApplicationSet::read(
