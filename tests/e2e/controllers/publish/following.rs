@@ -131,3 +131,17 @@ async fn an_entry_and_its_selector_are_followed_live() -> Result<()> {
     rig.fleet("labels del b env").ok().await?;
     rig.gone(kinds::SECRET, &for_flux("b")).await
 }
+
+#[tokio::test]
+async fn an_address_without_a_port_reaches_argo_cd_as_it_was_written() -> Result<()> {
+    const WRITTEN: &str = "https://prod.invalid";
+    let rig = rig(BOTH).await?;
+    let member = rig.with_server(WRITTEN)?.with_token("unused")?;
+    let join = format!("join {member} --name a --no-verify --create-namespace=");
+    for (command, name) in [(&*join, "a"), ("rename a b", "b")] {
+        rig.fleet(command).ok().await?;
+        let copy = rig.present(&for_argocd(name)).await?;
+        assert_eq!(fleet_tests::unbase64(&copy["data"]["server"])?, WRITTEN);
+    }
+    Ok(())
+}
