@@ -1,5 +1,6 @@
 //! `kubectl fleet`: joins member clusters to a hub and detaches them, from the operator's machine.
 
+mod audience;
 mod backup_file;
 mod cli;
 mod commands;

@@ -1,6 +1,7 @@
 //! The rules that weigh other tools' objects, as functions without I/O. Those that a cluster's own
 //! Secret decides are in `fleet_core::rules`.
 
+mod arrival;
 mod cluster_edit;
 mod in_use;
 pub(crate) mod leave;
@@ -9,6 +10,7 @@ mod tool_secret;
 mod workloads;
 
 pub use self::{
+    arrival::sets_selecting,
     cluster_edit::{ClusterEdit, Consequences},
     in_use::{all_users, require_secret_unused, require_unused},
     leave::{asked_for, leave_value},

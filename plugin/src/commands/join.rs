@@ -9,6 +9,7 @@ use fleet_registry::{
 use serde_json::json;
 
 use crate::{
+    audience,
     exit::Misuse,
     flags::{DryRunFlag, Global, SecretFlags, Source, Sources},
     hub::Hub,
@@ -122,6 +123,7 @@ impl Join {
         };
         let joined: Vec<_> = outcomes.done.iter().flatten().collect();
         self.print_secrets(&joined)?;
+        audience::of_joins(&hub, &joined, self.engine == Engine::ClusterGateway).await;
         kubevela::report_matches(&hub, &joined, self.rerun_apps, options.dry_run).await?;
         outcomes.finish()
     }

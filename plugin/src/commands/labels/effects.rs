@@ -1,7 +1,5 @@
 //! What a change of labels would take a cluster out of and into.
 
-use std::fmt::Display;
-
 use anyhow::{Result, bail};
 use fleet_core::{labels::Labels, policy::Mode, secret::SecretView, text::first_few};
 use fleet_registry::{
@@ -22,6 +20,7 @@ use tokio::sync::OnceCell;
 
 use super::Labelled;
 use crate::{
+    audience::{self, tell},
     hub::Hub,
     kubevela::{self, Selecting},
     ui,
@@ -76,6 +75,7 @@ impl<'a> Effects<'a> {
                 return Ok(leave.into_iter().collect());
             }
         };
+        audience::of_relabelling(self.hub, cluster, &new);
         let selecting = self.kubevela().await;
         let moved = |with: &Labels, without: &Labels| {
             let moved = selecting
@@ -243,11 +243,5 @@ impl<'a> Effects<'a> {
         let scan = (self.usage).get_or_init(|| scan_sources(&self.hub.client, sources));
         let (usage, sets) = tokio::join!(scan, self.hub.application_sets());
         edit.consequences(integrations, usage.as_ref().map_err(Clone::clone)?, sets?)
-    }
-}
-
-fn tell(cluster: &str, verb: &str, what: &[impl Display]) {
-    if !what.is_empty() {
-        ui::note(format_args!("{cluster}: {verb} {}", first_few(what, NAMED)));
     }
 }

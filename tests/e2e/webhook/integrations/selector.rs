@@ -323,3 +323,35 @@ async fn forcing_a_new_address_does_not_lift_the_selector_rule() -> Result<()> {
     moved["metadata"]["annotations"][LEAVE] = json!(set);
     attempt(hub, &source, moved).await?.success().map(drop)
 }
+
+#[tokio::test]
+async fn join_and_label_say_what_will_deploy_and_who_gets_a_copy() -> Result<()> {
+    let Integrated { hub, .. } = integrated().await?;
+    let name = fleet_tests::unique("new");
+    hub.create(&application_set(PUBLISHED, &name, json!({"env": name})))
+        .await?;
+    let copy = format!("a copy for argocd in {PUBLISHED}, with the hub's own credential\n");
+    let set = format!("{name}: enters ApplicationSet {PUBLISHED}/{name}\n");
+    let member = hub.with_server(&fleet_tests::net::dead_url()?)?;
+    let join = |words: &str| {
+        hub.fleet(format!(
+            "join {member} --name {name} --no-verify --labels env={name}{words}"
+        ))
+    };
+    let rehearsed = join(",argocd=yes --dry-run").ok().await?;
+    rehearsed
+        .stderr_has(&format!("{name}: gets {copy}"))?
+        .stderr_has(&set)?;
+    join("").ok().await?.lacks(&copy)?.lacks(&set)?;
+
+    let label = |words: &str| hub.fleet(format!("label {name} {words}")).ok();
+    let published = label("argocd=yes").await?;
+    published
+        .stderr_has(&format!("{name}: gets {copy}"))?
+        .stderr_has(&set)?;
+    label("other=1").await?.lacks(&copy)?;
+    label("argocd-")
+        .await?
+        .stderr_has(&format!("{name}: loses {copy}"))?;
+    Ok(())
+}
