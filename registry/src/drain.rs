@@ -7,26 +7,25 @@
 mod mark;
 mod object;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use fleet_client::backoff::Backoff;
 use fleet_core::text::first_few;
 use fleet_tools::{
-    argocd::{ApplicationSet, ArgoCluster},
+    Tool,
+    argocd::{ApplicationSet, ArgoCluster, secrets_at},
     drain::{Blocker, Retirement, Step, rounds},
     rules::all_users,
     usage::{Lookup, Usage, UsageUnknown, Use, User},
     workloads::ClusterRef,
 };
-use futures::{StreamExt, TryStreamExt, lock::Mutex, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 
 pub use self::mark::Retiree;
 use self::object::{Objects, State};
 use crate::{
     copies::strays,
-    deadline::{Deadline, OutOfTime, Wait},
+    deadline::{Deadline, OutOfTime},
     dry_run::DryRun,
     error::Error,
     registry::Registry,
@@ -35,6 +34,7 @@ use crate::{
 
 /// How many of a cluster's users are read or deleted at once.
 const WIDTH: usize = 16;
+const POLL: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
 const NAMED: usize = 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -69,7 +69,7 @@ type Result<T> = std::result::Result<T, DrainError>;
 
 /// What becomes of the workloads.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Workloads {
+pub enum Fate {
     /// Each user's tool does with them what it does at any deletion.
     Removed,
     Kept,
@@ -106,6 +106,12 @@ pub struct Drain<'a> {
     pub blockers: Vec<Blocker>,
     retiree: Retiree,
     facts: Facts<'a>,
+}
+
+pub enum Progress<'a> {
+    /// The drain has deleted this user, and now waits for its tool.
+    Deleted(&'a User),
+    Gone,
 }
 
 /// A cluster whose planned users have gone.
@@ -146,11 +152,18 @@ impl<'a> Drain<'a> {
         };
         mark::require_hook(&facts).await?;
 
-        let mut blockers = Vec::from_iter(through_strays.iter().map(|it| Blocker {
-            user: User::clone(&it.user),
-            reason:
-                "it uses a copy that no publish entry covers; delete it, or add that entry".into(),
-        }));
+        let uncovered = "it uses a copy that no publish entry covers; delete it, or add that entry";
+        let mut blockers = Vec::from_iter(
+            through_strays
+                .iter()
+                .map(|it| Blocker::new(&it.user, uncovered)),
+        );
+        if let Some(endpoint) = retiree.endpoint() {
+            for namespace in registry.settings.integrations.namespaces_of(Tool::ArgoCd) {
+                let others = secrets_at(&endpoint, namespace, usage)?;
+                blockers.extend(facts.retirement().through(&others)?);
+            }
+        }
         let mut steps = Vec::new();
         let judged = stream::iter(&facts.users).map(|it| object::judge(&facts, &it.user));
         for judged in judged.buffered(WIDTH).try_collect::<Vec<_>>().await? {
@@ -177,7 +190,7 @@ impl<'a> Drain<'a> {
     }
 
     /// Has the hub judge each write as a dry run, so that a missing permission stops no drain halfway.
-    pub async fn rehearse(&self, workloads: Workloads) -> Result<()> {
+    pub async fn rehearse(&self, workloads: Fate) -> Result<()> {
         self.retiree
             .clone()
             .mark(self.facts.registry, DryRun::Server)
@@ -187,73 +200,87 @@ impl<'a> Drain<'a> {
         writes.buffer_unordered(WIDTH).try_collect().await
     }
 
-    /// `on_gone` is called for each user that has gone.
+    /// A protection that comes meanwhile stops it, and lets the ApplicationSets restore what has gone.
     pub async fn carry_out(
-        self,
-        workloads: Workloads,
+        mut self,
+        workloads: Fate,
         deadline: Deadline,
-        on_gone: impl Fn(),
+        tell: impl Fn(Progress<'_>),
     ) -> Result<Drained> {
-        let (facts, mut retiree) = (&self.facts, self.retiree);
-        retiree.mark(facts.registry, DryRun::None).await?;
-        mark::await_effect(facts, deadline).await?;
-
-        let mut deleted_by_others = BTreeSet::new();
-        let retiree = Mutex::new(retiree);
-        for (index, round) in self.rounds.iter().enumerate() {
-            let later = self.rounds[index + 1..].iter().flatten().count();
-            let states = BTreeMap::from_iter(round.iter().map(|it| (&it.user, State::Present)));
-            let states = Mutex::new(states);
-            let look = || async {
-                retiree
-                    .lock()
-                    .await
-                    .mark(facts.registry, DryRun::None)
-                    .await?;
-                let mut states = states.lock().await;
-                let left = round
-                    .iter()
-                    .filter_map(|it| Some((it, *states.get(&it.user)?)));
-                let left = Vec::from_iter(left.filter(|(_, state)| !state.is_gone()));
-                let advance = async |(step, state): (&'_ Step, State)| {
-                    let state = object::advance(facts, step, state, workloads).await?;
-                    Ok::<_, DrainError>((step.user.clone(), state))
-                };
-                let mut advanced = stream::iter(left).map(advance).buffer_unordered(WIDTH);
-                while let Some((user, state)) = advanced.try_next().await? {
-                    states.get_mut(&user).into_iter().for_each(|it| *it = state);
-                    state.is_gone().then(&on_gone);
-                }
-                let left = states.iter().filter(|(_, state)| !state.is_gone());
-                Ok::<_, DrainError>(what_is_left(
-                    &Vec::from_iter(left.map(|(user, _)| user)),
-                    later,
-                ))
-            };
-            deadline.wait_for(look).await?;
-            let by_others = states
-                .into_inner()
-                .into_iter()
-                .filter(|(_, it)| *it == State::GoneByOthers);
-            deleted_by_others.extend(by_others.map(|(user, _)| user.clone()));
+        let outcome = self.empty(workloads, deadline, tell).await;
+        if outcome.is_err() && self.retiree.refuse_if_protected().is_err() {
+            // A mark that stays only lapses a little later.
+            let _ = self
+                .retiree
+                .set_mark(self.facts.registry, None, DryRun::None)
+                .await;
         }
-        let mut retiree = retiree.into_inner();
-        retiree.mark(facts.registry, DryRun::None).await?;
         Ok(Drained {
-            retiree,
-            deleted_by_others: deleted_by_others.into_iter().collect(),
+            deleted_by_others: outcome?,
+            retiree: self.retiree,
         })
     }
-}
 
-/// `later` users wait for their turn.
-fn what_is_left(left: &[impl std::fmt::Display], later: usize) -> Wait<()> {
-    let names = first_few(left, NAMED);
-    match (left, later) {
-        ([], _) => Wait::Done(()),
-        (_, 0) => Wait::Because(format!("still there: {names}")),
-        _ => Wait::Because(format!(
-            "still there: {names}; and {later} more, not yet deleted"
-        )),
+    /// Gives the users that went without this drain's doing.
+    async fn empty(
+        &mut self,
+        workloads: Fate,
+        deadline: Deadline,
+        tell: impl Fn(Progress<'_>),
+    ) -> Result<Vec<User>> {
+        let (facts, retiree) = (&self.facts, &mut self.retiree);
+        deadline
+            .run(retiree.mark(facts.registry, DryRun::None))
+            .await?;
+        mark::await_effect(facts, deadline).await?;
+
+        let (mut by_others, mut later) = (Vec::new(), self.rounds.iter().flatten().count());
+        for round in &self.rounds {
+            let mut left =
+                BTreeMap::from_iter(round.iter().map(|it| (&it.user, (it, State::Present))));
+            let mut pauses = POLL;
+            later -= round.len();
+            let until_gone = async {
+                while !left.is_empty() {
+                    retiree.mark(facts.registry, DryRun::None).await?;
+                    let advance = async |(step, before)| {
+                        let after = object::advance(facts, step, before, workloads).await?;
+                        Ok::<_, DrainError>((step, before, after))
+                    };
+                    let looks = stream::iter(Vec::from_iter(left.values().copied())).map(advance);
+                    let mut looks = looks.buffer_unordered(WIDTH);
+                    while let Some((step, before, after)) = looks.try_next().await? {
+                        left.insert(&step.user, (step, after));
+                        if after.is_gone() {
+                            left.remove(&step.user);
+                            by_others
+                                .extend((after == State::GoneByOthers).then(|| step.user.clone()));
+                            tell(Progress::Gone);
+                        } else if after != before {
+                            tell(Progress::Deleted(&step.user));
+                        }
+                    }
+                    pauses.wait().await;
+                }
+                Ok(())
+            };
+            match deadline.run(until_gone).await {
+                Err(DrainError::Unfinished(_)) => {
+                    let names = first_few(&Vec::from_iter(left.keys()), NAMED);
+                    let reason = match later {
+                        0 => format!("still there: {names}"),
+                        _ => format!("still there: {names}; and {later} more, not yet deleted"),
+                    };
+                    let limit = deadline.limit();
+                    return Err(OutOfTime::Waiting { limit, reason }.into());
+                }
+                other => other?,
+            }
+        }
+        (deadline
+            .renewed()
+            .run(retiree.mark(facts.registry, DryRun::None)))
+        .await?;
+        Ok(by_others)
     }
 }

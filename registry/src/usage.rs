@@ -5,7 +5,9 @@ mod discovery;
 
 use fleet_client::query::{Form, Query};
 use fleet_tools::argocd::ApplicationSet;
-use fleet_tools::usage::{Source, Usage, UsageUnknown};
+use fleet_tools::kubevela::{TRACKERS, trackers_of};
+use fleet_tools::usage::{Source, Usage, UsageUnknown, User};
+use fleet_tools::workloads::ClusterRef;
 use futures::future::try_join_all;
 use http::StatusCode;
 use kube::Client;
@@ -34,6 +36,23 @@ pub(crate) async fn scan_sources_about(
         }
     });
     Ok(try_join_all(scans).await?.into_iter().collect())
+}
+
+/// The members on which the trackers of a KubeVela Application record resources.
+pub async fn tracked_clusters(
+    client: &Client,
+    application: &User,
+) -> Result<Vec<ClusterRef>, UsageUnknown> {
+    let collection = Collection::locate(&Source::within(&TRACKERS, None), client).await?;
+    // A name that is too long for a label is in no tracker's.
+    let Some(collection) = collection.filter(|_| application.name.len() <= 63) else {
+        return Ok(Vec::new());
+    };
+    let usage = collection
+        .labelled(trackers_of(application))
+        .scan(client)
+        .await?;
+    Ok(usage.clusters().filter_map(|it| it.parse().ok()).collect())
 }
 
 /// Every ApplicationSet on the hub, by a consistent list. A hub without the CRD has none.

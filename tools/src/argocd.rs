@@ -25,7 +25,7 @@ pub use self::{
     origin::{holds_argocds_token, is_imported, is_made_from},
     secret::Unreadable,
     usage::{APPLICATIONS, secret_sources},
-    workloads::Destination,
+    workloads::{Destination, Resolved, secrets_at},
 };
 use crate::{integrations::List, tool::Description};
 

@@ -8,11 +8,11 @@ mod tests;
 
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
-use fleet_core::{json::Node, keys::label::MANAGED_BY};
+use fleet_core::json::Node;
 
 use crate::{
     argocd::{ApplicationSet, ArgoCluster},
-    usage::{Kind, Lookup, Role, Source, Use, User},
+    usage::{Kind, Lookup, Role, Source, UsageUnknown, Use, User},
     workloads::{ClusterRef, Target, Workloads},
 };
 
@@ -45,23 +45,42 @@ pub struct Blocker {
     pub user: User,
     /// Why, and what to edit.
     pub reason: String,
+    /// How its workloads outlast that edit, or empty.
+    pub how_to_keep: &'static str,
 }
 
 impl fmt::Display for Blocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.user, self.reason)
+        write!(f, "{}: {}", self.user, self.reason)?;
+        match self.how_to_keep {
+            "" => Ok(()),
+            how => write!(f, ". That removes its workloads, unless you first {how}"),
+        }
     }
 }
 
 impl Blocker {
-    /// For an object that only a usage rule of the policy knows.
-    pub fn unknown(user: User) -> Self {
-        let reason =
-            "what its deletion does is not known; take the cluster out of it, or delete it";
+    pub fn new(user: &User, reason: impl Into<String>) -> Self {
         Self {
-            user,
-            reason: reason.to_owned(),
+            user: user.clone(),
+            reason: reason.into(),
+            how_to_keep: "",
         }
+    }
+}
+
+impl Step {
+    /// Makes it a blocker if its trackers have a cluster other than `own`.
+    pub fn require_tracked_only(
+        self,
+        own: &ClusterRef,
+        tracked: &[ClusterRef],
+    ) -> Result<Self, Blocker> {
+        let Some(other) = tracked.iter().find(|&it| it != own) else {
+            return Ok(self);
+        };
+        let reason = format!("it still has resources on \"{other}\"; let its workflow finish");
+        Err(Blocker::new(&self.user, reason))
     }
 }
 
@@ -76,7 +95,12 @@ impl<L: Lookup> Retirement<'_, L> {
                 .and_then(|secret| self.require_gone_for_good(&user, metadata, &workloads, secret)),
         };
         if let Err(reason) = checked {
-            return Err(Blocker { user, reason });
+            let how_to_keep = workloads.how_to_keep;
+            return Err(Blocker {
+                user,
+                reason,
+                how_to_keep,
+            });
         }
         let [uid, version, deleted] =
             metadata.fields(["uid", "resourceVersion", "deletionTimestamp"]);
@@ -112,7 +136,7 @@ impl<L: Lookup> Retirement<'_, L> {
     /// Gives the cluster's Secret in Argo CD, for an Application of Argo CD.
     fn require_only_here(&self, workloads: &Workloads) -> Result<Option<&ArgoCluster>, String> {
         if workloads.selects_by_label {
-            return Err("it chooses clusters by label; take that label off the cluster with `kubectl fleet label --force`".into());
+            return Err("it chooses clusters by label; change its selector or the cluster's labels, and let its workflow run".into());
         }
         let mut secret = None;
         for target in &workloads.targets {
@@ -124,10 +148,29 @@ impl<L: Lookup> Retirement<'_, L> {
                     ));
                 }
                 Target::Destination(destination) => {
-                    let meant = destination.one_of(self.secrets, self.usage);
-                    let meant = meant.map_err(|unknown| unknown.to_string())?;
-                    secret = Some(meant.ok_or_else(|| elsewhere(workloads))?);
+                    let meant = destination
+                        .secrets(self.usage)
+                        .map_err(|it| it.to_string())?;
+                    let own = |it: &Arc<ArgoCluster>| {
+                        self.secrets
+                            .iter()
+                            .find(|own| own.location() == it.location())
+                    };
+                    secret = Some(
+                        &**meant
+                            .iter()
+                            .find_map(own)
+                            .ok_or_else(|| elsewhere(workloads))?,
+                    );
+                    if let Some(other) = meant.iter().find(|it| own(it).is_none()) {
+                        let (namespace, name) = other.location();
+                        return Err(format!(
+                            "Secret {namespace}/{name} has its destination too, and stays; move it off that destination, or first detach one of the two"
+                        ));
+                    }
                 }
+                // The caller reads those, for `require_tracked_only`.
+                Target::Tracked(_) => {}
                 Target::JoinedFrom(_) => return Err(elsewhere(workloads)),
             }
         }
@@ -145,17 +188,42 @@ impl<L: Lookup> Retirement<'_, L> {
         secret: Option<&ArgoCluster>,
     ) -> Result<(), String> {
         let Some((owner, secret)) = workloads.owner.as_ref().zip(secret) else {
-            return source_of(metadata).map_or(Ok(()), |source| {
-                Err(format!("{source} would bring it back; remove it there"))
+            return source_of(metadata).map_or(Ok(()), |(source, mark)| {
+                Err(format!("{source} would bring it back, going by its {mark}; remove it there, or that mark if it is untrue"))
             });
         };
         let id = ApplicationSet::identify(user.namespace.as_deref(), &owner.name);
         match self.sets.iter().find(|set| set.id == id) {
             Some(set) if !set.ends_with(secret) => Err(format!(
-                "{id} may generate it whether or not the cluster is there; take the cluster out of that set"
+                "{id} may generate it again, since it has more than cluster generators or no plain destination; take the cluster out of that set"
             )),
             _ => Ok(()),
         }
+    }
+
+    /// The Applications that reach the cluster through `others`, which are Argo CD's own Secrets for its
+    /// server. A drain of the member would leave their workloads.
+    pub fn through(&self, others: &[Arc<ArgoCluster>]) -> Result<Vec<Blocker>, UsageUnknown> {
+        let mut blockers = Vec::new();
+        let is_own = |it: &ArgoCluster| {
+            self.secrets
+                .iter()
+                .any(|own| own.location() == it.location())
+        };
+        for other in others.iter().filter(|it| !is_own(it)) {
+            let (namespace, name) = other.location();
+            let reason = format!(
+                "it deploys to this server through Secret {namespace}/{name}; first run `kubectl fleet detach {namespace}/{name} --drain`"
+            );
+            let mut applications = self.usage.applications_on(other)?;
+            applications.retain(|it| !self.users.contains(it));
+            blockers.extend(
+                applications
+                    .iter()
+                    .map(|it| Blocker::new(&it.user, &reason)),
+            );
+        }
+        Ok(blockers)
     }
 
     /// Those of its Secrets for which an ApplicationSet would make a deleted Application again.
@@ -176,14 +244,17 @@ fn elsewhere(workloads: &Workloads) -> String {
     }
 }
 
-/// What keeps the object in step with a source of its own, going by the marks that such tools leave.
-fn source_of(metadata: Node<'_>) -> Option<String> {
+/// What keeps the object in step with a source of its own, and the mark that shows it.
+fn source_of(metadata: Node<'_>) -> Option<(String, &'static str)> {
     let [labels, annotations, owners] =
         metadata.fields(["labels", "annotations", "ownerReferences"]);
     let owner = owners.items().into_iter().find_map(|owner| {
         let [kind, name, is_controller] = owner.fields(["kind", "name", "controller"]);
         (is_controller.decode() == Some(true)).then_some(())?;
-        Some(format!("{} {}", kind.text()?, name.text()?))
+        Some((
+            format!("{} {}", kind.text()?, name.text()?),
+            "ownerReferences",
+        ))
     });
     let marks = [
         (
@@ -210,13 +281,12 @@ fn source_of(metadata: Node<'_>) -> Option<String> {
             "app.kubernetes.io/instance",
             "the Application or release",
         ),
-        (labels, MANAGED_BY, "its manager"),
     ];
     owner.or_else(|| {
         marks.into_iter().find_map(|(map, key, tool)| {
-            Some(format!(
-                "{tool} {}",
-                map.get(key).text()?.split(':').next()?
+            Some((
+                format!("{tool} {}", map.get(key).text()?.split(':').next()?),
+                key,
             ))
         })
     })

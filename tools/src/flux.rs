@@ -88,6 +88,7 @@ fn of_any(object: Object<'_>) -> Workloads {
         targets: target.into_iter().collect(),
         stay: (suspend.decode() == Some(true)).then_some("it is suspended"),
         orphaning: Some(json!({"spec": {"suspend": true}})),
+        how_to_keep: "set its spec.suspend, in its source too",
         depends_on: needs.collect(),
         ..Workloads::default()
     }

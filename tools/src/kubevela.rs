@@ -10,7 +10,8 @@ pub(crate) use self::usage::addon_of;
 pub use self::{
     application::Application,
     placement::{Displaced, lost_labels},
-    usage::{Selector, topology_selectors},
+    tracker::trackers_of,
+    usage::{Selector, TRACKERS, topology_selectors},
 };
 use crate::tool::Description;
 

@@ -71,6 +71,7 @@ fn of_work(work: Object<'_>) -> Workloads {
             .into_iter()
             .collect(),
         stay: orphans.then_some("its deleteOption is Orphan"),
+        how_to_keep: "set its spec.deleteOption.propagationPolicy to Orphan",
         orphaning: Some(json!({"spec": {"deleteOption": {"propagationPolicy": "Orphan"}}})),
         ..Workloads::default()
     }

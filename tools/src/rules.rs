@@ -16,7 +16,7 @@ pub use self::{
     leave::{asked_for, leave_value},
     selector::{Edited, require_sets_acknowledged, sets_of},
     tool_secret::{Evidence, SecretWrite, Verdict},
-    workloads::{Allowance, Deletion, ENDS_THE_GUARD, Via, refuse_while_draining},
+    workloads::{Allowance, ENDS_THE_GUARD, Held, Removal, Via, refuse_while_draining},
 };
 
 /// How many objects a refusal names.

@@ -92,6 +92,8 @@ pub enum Target {
     Destination(Destination),
     /// The members that were joined for this Cluster of Cluster API, as their annotation names it.
     JoinedFrom(String),
+    /// The clusters in the trackers of this KubeVela Application.
+    Tracked(User),
 }
 
 impl Target {
@@ -119,6 +121,8 @@ pub struct Workloads {
     pub stay: Option<&'static str>,
     /// The merge patch that makes them stay, if the tool has one.
     pub orphaning: Option<Value>,
+    /// How a person makes them outlast an edit that takes the object off a cluster.
+    pub how_to_keep: &'static str,
     pub owner: Option<Owner>,
     /// A higher wave is deployed later, and so removed earlier.
     pub wave: i64,

@@ -21,7 +21,7 @@ use fleet_core::policy::Policy;
 use fleet_registry::policy::{Follower, ReloadError};
 use fleet_registry::single_flight::SingleFlight;
 use fleet_tools::Tool;
-use fleet_tools::argocd::ApplicationSet;
+use fleet_tools::argocd::{ApplicationSet, ArgoCluster};
 use fleet_tools::integrations::Integrations;
 use fleet_tools::usage::{Excerpt, Found, Key, Lookup, Source, UsageUnknown};
 use futures::future::try_join_all;
@@ -86,6 +86,15 @@ impl Index {
     /// What the watches know. Finding nothing there proves nothing.
     pub fn cache(&self) -> impl Lookup {
         Cache(self)
+    }
+
+    /// As [`Reflector::drained`].
+    pub fn drained(&self) -> Vec<Arc<ArgoCluster>> {
+        let sources = lock(&self.sources);
+        (sources
+            .iter()
+            .flat_map(|(prover, _)| prover.reflector().drained()))
+        .collect()
     }
 
     /// Evidence that includes all that the API server acknowledged before this call.

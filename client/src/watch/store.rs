@@ -55,6 +55,10 @@ impl<T, K> Store<T, K> {
         matches!(self.state, State::Listed | State::Unserved)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&K, &T)> {
+        self.objects.iter()
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &K> {
         self.objects.keys()
     }

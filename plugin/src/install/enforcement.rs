@@ -55,7 +55,15 @@ pub async fn try_forbidden_write_for(hub: &Registry, entry: Entry<'_>) -> Result
         // Nothing need be protected yet, so this asks for the one answer that the webhook always has.
         let uri = format!("/api/v1/namespaces/{}?dryRun=All", keys::SYSTEM_NAMESPACE);
         let request = http::Request::delete(uri).body(Vec::new())?;
-        return try_request(hub, request, permission_to_try(entry), ENDS_THE_GUARD).await;
+        return Ok(
+            match try_request(hub, request, permission_to_try(entry), ENDS_THE_GUARD).await? {
+                // That hook fails open, unlike the others of the entry.
+                Enforcement::Allowed => {
+                    Enforcement::Unclear("the webhook did not answer".to_owned())
+                }
+                other => other,
+            },
+        );
     }
     let labels = match entry.list {
         List::Guard => json!({(TYPE_LABEL.0): TYPE_LABEL.1}),

@@ -36,7 +36,7 @@ fn advice(error: &Error) -> Option<String> {
         Error::While { cause, .. } | Error::Unconfirmed { cause, .. } => return advice(cause),
         Error::NotUndone { cause, undoing } => return advice(undoing).or_else(|| advice(cause)),
         Error::OutOfTime(error) => about_time(error),
-        Error::NoSuchCluster { .. } => "`kubectl fleet list` shows those that do".into(),
+        Error::NoSuchCluster { .. } => "`kubectl fleet list` shows those that do, and `kubectl fleet status` the guarded ones too".into(),
         Error::NoNamespace(flag) => format!("create it, or to call the cluster \"{flag}\", use --name {flag}"),
         Error::NotGuarded(namespace) => format!("`kubectl fleet install --guard argocd={namespace}` adds one"),
         Error::NoGateway => "install it, or leave out --via-gateway".into(),

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use fleet_client::{explain, query::Form};
-use fleet_core::{json::Node, keys::annotation::DRAINING_UNTIL, labels::Labels};
+use fleet_core::{Endpoint, json::Node, keys::annotation::DRAINING_UNTIL, labels::Labels};
 use fleet_tools::{
     Cluster,
     argocd::{APPLICATIONS, ArgoCluster},
@@ -50,6 +50,14 @@ impl Retiree {
         }
     }
 
+    /// A member's address.
+    pub(super) fn endpoint(&self) -> Option<Endpoint> {
+        match self {
+            Self::Member(cluster) => cluster.secret()?.endpoint().ok(),
+            Self::Guarded(_) => None,
+        }
+    }
+
     pub(super) fn refuse_if_protected(&self) -> std::result::Result<(), Error> {
         match self {
             Self::Member(cluster) => {
@@ -81,10 +89,16 @@ impl Retiree {
             return Ok(());
         }
         let until = format!("{:.0}", now.saturating_add(LIFE).unwrap_or(now));
-        let (labels, mark) = (
-            Changes::new(),
-            [(DRAINING_UNTIL.to_owned(), Some(until))].into(),
-        );
+        self.set_mark(registry, Some(until), dry_run).await
+    }
+
+    pub(super) async fn set_mark(
+        &mut self,
+        registry: &Registry,
+        until: Option<String>,
+        dry_run: DryRun,
+    ) -> Result<()> {
+        let (labels, mark) = (Changes::new(), [(DRAINING_UNTIL.to_owned(), until)].into());
         match self {
             Self::Member(it) => edit::edit(registry, it.clone(), &labels, &mark, dry_run).await?,
             Self::Guarded(it) => it.edit(registry, &labels, &mark, dry_run).await?,

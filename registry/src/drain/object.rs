@@ -7,6 +7,7 @@ use fleet_core::json::Node;
 use fleet_tools::{
     drain::{Blocker, Step},
     usage::{Kind, Source, Use, User},
+    workloads::Target,
 };
 use kube::{
     Client,
@@ -15,12 +16,12 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{DrainError, Facts, Result, Workloads};
+use super::{DrainError, Facts, Fate, Result};
 use crate::{
     api::if_unchanged,
     dry_run::DryRun,
     error::{Context, Error},
-    usage::Collection,
+    usage::{Collection, tracked_clusters},
 };
 
 /// Where the hub serves each known kind of user.
@@ -130,16 +131,29 @@ impl<'a> Object<'a> {
 /// `None` if it has gone.
 pub(super) async fn judge(facts: &Facts<'_>, user: &User) -> Result<Option<Judged>> {
     let Some(object) = Object::of(facts, user) else {
-        return Ok(Some(Err(Blocker::unknown(user.clone()))));
+        let reason =
+            "what its deletion does is not known; take the cluster out of it, or delete it";
+        return Ok(Some(Err(Blocker::new(user, reason))));
     };
-    Ok(object.get().await?.map(|text| object.judge(&text)))
+    Ok(match object.get().await?.map(|text| object.judge(&text)) {
+        Some(Ok(step))
+            if step
+                .workloads
+                .targets
+                .contains(&Target::Tracked(user.clone())) =>
+        {
+            let tracked = tracked_clusters(&facts.registry.client, user).await?;
+            Some(step.require_tracked_only(&facts.name, &tracked))
+        }
+        judged => judged,
+    })
 }
 
-pub(super) async fn rehearse(facts: &Facts<'_>, step: &Step, workloads: Workloads) -> Result<()> {
+pub(super) async fn rehearse(facts: &Facts<'_>, step: &Step, workloads: Fate) -> Result<()> {
     let Some(object) = Object::of(facts, &step.user).filter(|_| !step.follows) else {
         return Ok(());
     };
-    if workloads == Workloads::Kept {
+    if workloads == Fate::Kept {
         object.orphan(step, DryRun::Server).await?;
     }
     object.delete(step, DryRun::Server).await.map(drop)
@@ -150,7 +164,7 @@ pub(super) async fn advance(
     facts: &Facts<'_>,
     planned: &Step,
     state: State,
-    workloads: Workloads,
+    workloads: Fate,
 ) -> Result<State> {
     let changed = || DrainError::Changed(planned.user.clone());
     let object = Object::of(facts, &planned.user).ok_or_else(changed)?;
@@ -175,7 +189,7 @@ pub(super) async fn advance(
     }
 
     let mut step = object.judge(&text).map_err(|_| changed())?;
-    if workloads == Workloads::Kept {
+    if workloads == Fate::Kept {
         let Some(orphaned) = object.orphan(&step, DryRun::None).await? else {
             return Ok(state);
         };

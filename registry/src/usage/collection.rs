@@ -54,6 +54,13 @@ impl Collection {
         }
     }
 
+    pub(super) fn labelled(self, selector: String) -> Self {
+        Self {
+            narrowed: Some(selector),
+            ..self
+        }
+    }
+
     /// What of it can bear on `cluster`: all but the Secrets that are copies of other clusters.
     pub(super) fn parts_about(self, cluster: Option<&str>) -> Vec<Self> {
         let has_copies = self
@@ -63,10 +70,7 @@ impl Collection {
         let Some(cluster) = cluster.filter(|name| has_copies && can_be_labelled(name)) else {
             return vec![self];
         };
-        let part = |selector| Self {
-            narrowed: Some(selector),
-            ..self.clone()
-        };
+        let part = |selector| self.clone().labelled(selector);
         vec![
             part(format!("!{COPY_OF}")),
             part(format!("{COPY_OF}={cluster}")),

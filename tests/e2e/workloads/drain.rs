@@ -60,7 +60,11 @@ async fn it_shows_its_plan_deletes_dependents_first_and_keeps_sets_from_refillin
         output.json()?["items"] == json!([{"name": cluster, "outcome": "detached", "error": null}])
     );
     hub.gone(kinds::SECRET, &format!("{ARGOCD}/fleet-cluster-{cluster}"))
-        .await
+        .await?;
+    // A set may be in the middle of a run that began before the detach.
+    let late = hub.create(&application(ARGOCD, &cluster)).await;
+    ensure!(late.is_err_and(|it| it.to_string().contains("is being drained")));
+    Ok(())
 }
 
 #[tokio::test]
@@ -133,6 +137,8 @@ async fn with_one_user_that_must_stay_it_deletes_nothing_and_says_what_to_edit()
         application(ARGOCD, &cluster),
         from_git,
         fixtures::application("default", &cluster, &[&cluster, &other]),
+        fixtures::application("default", &other, &[&cluster]),
+        tracker(&other, &other),
     ] {
         objects.push(Stored::create(hub, &object).await?);
     }
@@ -142,9 +148,11 @@ async fn with_one_user_that_must_stay_it_deletes_nothing_and_says_what_to_edit()
         .await?;
 
     (hub.fleet(format!("detach {cluster} --drain -y"))
-        .fails("may not delete 3")
+        .fails("may not delete 4")
         .await?)
         .stderr_has("Kustomization apps would bring it back")?
+        .stderr_has("unless you first set its spec.suspend")?
+        .stderr_has(&format!("still has resources on \"{other}\""))?
         .stderr_has(&format!("also deploys to \"{other}\""))?
         .stderr_has(&format!("{} may generate it", set.name()))?;
     for object in objects.iter().chain([&generated]) {
@@ -256,4 +264,43 @@ async fn killed_after_any_write_it_runs_again_and_spares_other_clusters() -> Res
         bystander.is_untouched(hub).await?;
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_second_secret_for_the_server_keeps_its_applications() -> Result<()> {
+    let World { hub, .. } = world().await?;
+    let (own, twin) = tokio::try_join!(add_guarded(hub), add_guarded(hub))?;
+    let server = json!({"data": {"server": fleet_tests::base64(server_of(&own))}});
+    hub.patch(kinds::SECRET, &format!("{GUARDED}/cluster-{twin}"), &server)
+        .await?;
+    let (_, generated) = add_set(hub, GUARDED, &own).await?;
+    let drain = hub.fleet(format!("detach {GUARDED}/cluster-{own} --drain -y"));
+    drain
+        .fails(&format!("cluster-{twin} has its destination too"))
+        .await?;
+    generated.is_untouched(hub).await
+}
+
+#[tokio::test]
+async fn a_protection_stops_it_and_it_says_what_it_has_deleted() -> Result<()> {
+    let World { hub, .. } = world().await?;
+    let cluster = add_cluster(hub).await?;
+    let base = add_kustomization(hub, &cluster, &[]).await?;
+    let dependent = add_kustomization(hub, &cluster, &[&base]).await?;
+    let protect = async {
+        dependent.terminating(hub).await?;
+        hub.fleet(format!("protect {cluster}")).ok().await
+    };
+    let drain = hub.fleet(format!("detach {cluster} --drain -y"));
+    let (stopped, _) = tokio::try_join!(drain.fails("is protected"), protect)?;
+    stopped.stderr_has(&format!(
+        "the drain deleted Kustomization.kustomize.toolkit.fluxcd.io {FLUX}/{}",
+        dependent.name()
+    ))?;
+    ensure!(
+        !hub.get(kinds::SECRET, &secret(&cluster)).await?["metadata"]["annotations"]
+            .to_string()
+            .contains("draining")
+    );
+    base.is_untouched(hub).await
 }

@@ -44,7 +44,12 @@ async fn each_kind_is_held_while_its_cluster_is_protected_and_both_ways_out_work
 
         let lapsed = json!({"metadata": {"annotations": {ALLOW_DELETE: "2001-01-01T00:00:00Z"}}});
         object.patch(hub, &lapsed).await?;
-        object.is_held(hub).await?;
+        ensure!(
+            object
+                .is_held(hub)
+                .await?
+                .contains("its allow-delete is neither")
+        );
         if object.0["kind"] == "Cluster" {
             let moved = json!({"clusterctl.cluster.x-k8s.io/delete-for-move": ""});
             object
@@ -123,15 +128,18 @@ async fn a_namespace_and_a_crd_are_held_for_what_is_in_them() -> Result<()> {
     let namespace = Stored(hub.get(kinds::NAMESPACE, &team).await?);
     namespace.try_delete(hub, "").await?.success()?;
     hub.fleet(format!("protect {cluster}")).ok().await?;
-    for name in [
-        "applications.core.oam.dev",
-        "applications.argoproj.io",
-        "applicationsets.argoproj.io",
-    ] {
+    for name in ["applications.core.oam.dev", "applications.argoproj.io"] {
         let crd = Stored(hub.get(kinds::CRD, name).await?);
         follow(hub, &crd.is_held(hub).await?, "To remove them").await?;
         crd.try_delete(hub, "").await?.success()?;
     }
+
+    let sets = Stored(hub.get(kinds::CRD, "applicationsets.argoproj.io").await?);
+    let refusal = sets.is_held(hub).await?;
+    ensure!(
+        refusal.contains("--cascade=orphan") && refusal.contains("--all -A"),
+        refusal
+    );
 
     follow(hub, &namespace.is_held(hub).await?, "To remove them").await?;
     inside.is_held(hub).await?;
@@ -198,4 +206,33 @@ async fn a_protection_counts_at_once_though_every_watch_has_stalled() -> Result<
     let described = hub.fleet("describe local -o json").ok().await?.json()?;
     ensure!(described["protected"] == true);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_protection_covers_what_reaches_the_member_by_its_address_or_shows_only_in_a_tracker()
+-> Result<()> {
+    let World { hub, .. } = world().await?;
+    let (cluster, own) = tokio::try_join!(add_cluster(hub), add_guarded(hub))?;
+    let server = fleet_tests::base64(format!("https://{cluster}.invalid"));
+    hub.patch(
+        kinds::SECRET,
+        &format!("{GUARDED}/cluster-{own}"),
+        &json!({"data": {"server": server}}),
+    )
+    .await?;
+    let through_argocds_own = Stored::create(hub, &application(GUARDED, &own)).await?;
+    let restarted = Stored::create(
+        hub,
+        &fixtures::application("default", &cluster, &["another"]),
+    )
+    .await?;
+    hub.create(&tracker(&cluster, &cluster)).await?;
+
+    let refusal = hub.fleet(format!("detach {cluster} --drain -y"));
+    refusal
+        .fails(&format!("detach {GUARDED}/cluster-{own} --drain"))
+        .await?;
+    hub.fleet(format!("protect {cluster}")).ok().await?;
+    through_argocds_own.is_held(hub).await?;
+    restarted.is_held(hub).await.map(drop)
 }

@@ -123,6 +123,18 @@ pub fn manifest_work(cluster: &str) -> Value {
     json!({"apiVersion": version, "kind": kind, "metadata": {"name": "web", "namespace": cluster}, "spec": {}})
 }
 
+/// It records a resource on `cluster` for the KubeVela Application `default/APPLICATION`.
+pub fn tracker(application: &str, cluster: &str) -> Value {
+    let Kind(version, kind) = kinds::RESOURCE_TRACKER;
+    let labels = json!({"app.oam.dev/namespace": "default", "app.oam.dev/name": application});
+    json!({
+        "apiVersion": version,
+        "kind": kind,
+        "metadata": {"name": unique("tracker"), "labels": labels},
+        "spec": {"applicationGeneration": 1, "managedResources": [{"cluster": cluster, "name": "web"}]},
+    })
+}
+
 pub fn with_finalizer(mut object: Value, finalizer: &str) -> Value {
     object["metadata"]["finalizers"] = json!([finalizer]);
     object

@@ -1,8 +1,8 @@
 //! Where an Application deploys to, and whether its deletion removes what it has deployed.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
-use fleet_core::{json::Node, keys::label::COPY_OF};
+use fleet_core::{Endpoint, json::Node, keys::label::COPY_OF};
 use serde_json::json;
 
 use super::{Address, ArgoCluster};
@@ -63,57 +63,82 @@ impl Destination {
         Ok(usage.find(&keys)?.argo_clusters)
     }
 
-    /// Each cluster that it may mean to an Argo CD in one of `instances`, with the marks that Argo
-    /// CD's own Secret has for it.
-    pub fn clusters<'a>(
+    /// What it may mean to an Argo CD in one of `instances`.
+    pub fn resolve<'a>(
         &self,
         instances: impl IntoIterator<Item = &'a str>,
         usage: &impl Lookup,
-    ) -> Result<Vec<(ClusterRef, Marks)>, UsageUnknown> {
+    ) -> Result<Resolved, UsageUnknown> {
         let may_serve = |namespace: &&str| {
             let own = [&self.claimed, &self.namespace].map(Option::as_deref);
             self.claimed.is_none() || own.contains(&Some(namespace))
         };
-        let mut is_the_hub = self.addresses.iter().any(Address::is_the_hubs);
-        let mut all = Vec::new();
+        let (mut clusters, mut addresses) = (Vec::new(), self.addresses.clone());
         for namespace in instances.into_iter().filter(may_serve) {
             // Several Secrets may describe one server, and the workloads are on that server.
-            let named = self.secrets_in(namespace, usage)?;
-            let servers = named.iter().filter_map(|it| Address::server(&it.server));
-            let keys = Vec::from_iter(servers.map(|it| Key::ArgoSecret(namespace.into(), it)));
-            for secret in usage.find(&keys)?.argo_clusters {
-                is_the_hub |= secret.built_in().is_some();
-                all.extend(secret.as_clusters());
+            for named in self.secrets_in(namespace, usage)? {
+                let server = Address::server(&named.server);
+                let key = server
+                    .clone()
+                    .map(|it| Key::ArgoSecret(namespace.into(), it));
+                let secrets = usage.find(key.as_slice())?.argo_clusters;
+                clusters.extend(secrets.iter().flat_map(|it| it.as_clusters()));
+                addresses.extend(server);
             }
         }
-        all.extend(is_the_hub.then(|| (ClusterRef::Hub, Marks::default())));
-        Ok(all)
+        let is_the_hub = addresses.iter().any(Address::is_the_hubs);
+        clusters.extend(is_the_hub.then(|| (ClusterRef::Hub, Marks::default())));
+        let endpoints = addresses.iter().filter_map(|address| match address {
+            Address::Server(server) => server.parse().ok(),
+            Address::Name(_) => None,
+        });
+        Ok(Resolved {
+            clusters,
+            endpoints: endpoints.collect(),
+        })
     }
 
-    /// The one of `secrets` that it means, if it is sure to mean no other cluster.
-    pub(crate) fn one_of<'a>(
-        &self,
-        secrets: &'a [Arc<ArgoCluster>],
-        usage: &impl Lookup,
-    ) -> Result<Option<&'a ArgoCluster>, UsageUnknown> {
-        let instance = self.claimed.as_deref().or(self.namespace.as_deref());
-        let is_meant = |secret: &&Arc<ArgoCluster>| {
-            let has = |address: &Address| secret.addresses().any(|it| it == *address);
-            Some(&*secret.namespace) == instance && self.addresses.iter().all(has)
-        };
-        let Some(secret) = secrets.iter().find(is_meant) else {
-            return Ok(None);
-        };
-        let named = self.secrets_in(&secret.namespace, usage)?;
-        let is_sure = !named.is_empty() && named.iter().all(|it| it.server == secret.server);
-        Ok(is_sure.then_some(secret))
+    /// Whether it has the name or the server of `cluster`.
+    pub fn names(&self, cluster: &ArgoCluster) -> bool {
+        cluster.addresses().any(|it| self.addresses.contains(&it))
     }
+
+    /// The Secrets that it means to the one Argo CD that serves it.
+    pub(crate) fn secrets(
+        &self,
+        usage: &impl Lookup,
+    ) -> Result<Vec<Arc<ArgoCluster>>, UsageUnknown> {
+        let instance = self.claimed.as_deref().or(self.namespace.as_deref());
+        self.secrets_in(instance.unwrap_or_default(), usage)
+    }
+}
+
+/// Where a [`Destination`] leads.
+pub struct Resolved {
+    /// With the marks that Argo CD's own Secret has for each.
+    pub clusters: Vec<(ClusterRef, Marks)>,
+    /// A member at one of these is the same cluster, though Argo CD may know it by a Secret of its own.
+    pub endpoints: Vec<Endpoint>,
+}
+
+/// Argo CD's Secrets for `endpoint` in `namespace`, whether or not they spell out its usual port.
+pub fn secrets_at(
+    endpoint: &Endpoint,
+    namespace: &str,
+    usage: &impl Lookup,
+) -> Result<Vec<Arc<ArgoCluster>>, UsageUnknown> {
+    let whole = endpoint.to_string();
+    let short = whole.replacen(":443", "", usize::from(endpoint.port() == 443));
+    let spellings = BTreeSet::from([whole, short, endpoint.as_written()]);
+    let servers = spellings.iter().filter_map(|it| Address::server(it));
+    let keys = Vec::from_iter(servers.map(|it| Key::ArgoSecret(namespace.into(), it)));
+    Ok(usage.find(&keys)?.argo_clusters)
 }
 
 impl ArgoCluster {
     /// The cluster that it is a copy of, or itself. During an import it is both.
     fn as_clusters(&self) -> impl Iterator<Item = (ClusterRef, Marks)> {
-        let (marks, source) = (Marks::of(&self.annotations), self.labels.get(COPY_OF));
+        let (marks, source) = (self.marks(), self.labels.get(COPY_OF));
         let is_own = source.is_none() || self.annotations.contains_key(IMPORTING);
         let own = self.secret.as_ref().filter(|_| is_own);
         let own = own.and_then(|it| format!("{}/{it}", self.namespace).parse().ok());
@@ -139,6 +164,10 @@ impl ArgoCluster {
     /// The namespace and name of its Secret.
     pub fn location(&self) -> (&str, &str) {
         (&self.namespace, self.secret.as_deref().unwrap_or_default())
+    }
+
+    pub fn marks(&self) -> Marks {
+        Marks::of(&self.annotations)
     }
 
     pub fn name(&self) -> &str {
@@ -180,6 +209,10 @@ pub(super) fn of_application(application: Object<'_>) -> Workloads {
         ))],
         stay: (!cascades(metadata)).then_some("it has no resources finalizer"),
         orphaning: Some(json!({"metadata": {"finalizers": others}})),
+        how_to_keep: match set_of(metadata) {
+            Some(_) => "set spec.syncPolicy.preserveResourcesOnDeletion on its set",
+            None => "take its resources finalizer off, in its source too",
+        },
         owner: set_of(metadata),
         wave: wave.and_then(|it| it.trim().parse().ok()).unwrap_or(0),
         ..Workloads::default()

@@ -14,6 +14,15 @@ const ZSTD_WINDOW_LOG: u32 = 24;
 const CHUNK_BYTES: usize = 16 << 10;
 const NOT_A_LIST: &str = "its compressed data is not a list of resources";
 
+/// The label selector for the trackers of `application`.
+pub fn trackers_of(application: &User) -> String {
+    let (namespace, name) = (
+        application.namespace.as_deref().unwrap_or_default(),
+        &application.name,
+    );
+    format!("app.oam.dev/namespace={namespace},app.oam.dev/name={name}")
+}
+
 /// Its labels say which Application a tracker belongs to.
 pub(super) fn role(labels: Node<'_>) -> Role {
     let [Some(namespace), Some(name)] = labels

@@ -65,18 +65,20 @@ pub(super) const KINDS: &[Kind] = &[
         },
         ..Kind::DEFAULTS
     },
-    Kind {
-        group: GROUP,
-        resource: "resourcetrackers",
-        name: "ResourceTracker",
-        version: Some("v1beta1"),
-        read: |object, found| {
-            found.role = tracker::role(object.labels);
-            tracker::read(object.json, found)
-        },
-        ..Kind::DEFAULTS
-    },
+    TRACKERS,
 ];
+
+pub const TRACKERS: Kind = Kind {
+    group: GROUP,
+    resource: "resourcetrackers",
+    name: "ResourceTracker",
+    version: Some("v1beta1"),
+    read: |object, found| {
+        found.role = tracker::role(object.labels);
+        tracker::read(object.json, found)
+    },
+    ..Kind::DEFAULTS
+};
 
 /// The finalizer with which KubeVela only takes its labels off an Application's resources.
 const ORPHAN_FINALIZER: &str = "app.oam.dev/orphan-resource";
@@ -104,6 +106,10 @@ fn of_application(application: Object<'_>) -> Workloads {
     let mut mentions = (placed.iter().flatten().map(|it| it.get("cluster"))).chain(listed);
     let is_on_hub = mentions.any(is_hub) || named.is_empty() && !selects_by_label;
 
+    // KubeVela empties the status when a workflow starts over, so until that ends only the trackers tell.
+    let is_finished = status.get("workflow").get("finished").decode() == Some(true);
+    let tracked = (!is_finished).then(|| Target::Tracked(application.user.clone()));
+
     let mut finalizers = finalizers(metadata);
     let orphans = finalizers.iter().any(|it| it == ORPHAN_FINALIZER);
     finalizers.extend((!orphans).then(|| ORPHAN_FINALIZER.to_owned()));
@@ -112,7 +118,8 @@ fn of_application(application: Object<'_>) -> Workloads {
         .map(|it| &**it)
         .chain(is_on_hub.then_some(LOCAL));
     Workloads {
-        targets: clusters.filter_map(Target::named).collect(),
+        targets: clusters.filter_map(Target::named).chain(tracked).collect(),
+        how_to_keep: "give it a garbage-collect policy with keepLegacyResource",
         selects_by_label,
         stay: orphans.then_some("it has the finalizer that orphans them"),
         orphaning: Some(json!({"metadata": {"finalizers": finalizers}})),

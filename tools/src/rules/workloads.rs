@@ -59,29 +59,38 @@ impl Allowance {
 
 /// An object whose deletion would remove workloads, and that does not itself allow that.
 #[derive(Debug)]
-pub struct Deletion {
+pub struct Removal {
     pub user: User,
     pub targets: Vec<Target>,
     /// Its allowance counts too.
     pub owner: Option<Owner>,
     kind: &'static Kind,
     orphaning: Option<Value>,
+    allowance: Allowance,
 }
 
-/// The object that a refusal says to annotate.
-#[derive(Clone, Copy)]
+/// What the request deletes.
+#[derive(Clone, Copy, PartialEq)]
 pub enum Via<'a> {
     Itself,
-    /// Its ApplicationSet, which then tries each of its deletions again at once.
-    Owner,
-    /// That set is what the request deletes.
-    DeletedOwner,
+    /// The ApplicationSet that owns it.
+    Set,
     Namespace,
     /// The CRD of this name.
     Crd(&'a str),
 }
 
-impl Deletion {
+/// A removal that reaches a protected cluster.
+pub struct Held<'a> {
+    pub removal: &'a Removal,
+    pub cluster: ClusterRef,
+    /// Why that is protected.
+    pub reason: Box<str>,
+    /// The allowance of its ApplicationSet, if it has one that still exists.
+    pub set: Option<Allowance>,
+}
+
+impl Removal {
     /// `None` if deleting the object is harmless, is allowed, or was admitted earlier.
     pub fn of(
         kind: &'static Kind,
@@ -100,59 +109,75 @@ impl Deletion {
             owner: workloads.owner,
             kind,
             orphaning: workloads.orphaning,
+            allowance: Allowance::of(metadata),
         })
     }
+}
 
-    /// For when it reaches `cluster`, which is protected for `reason`.
-    pub fn refusal(
-        &self,
-        via: Via<'_>,
-        cluster: &ClusterRef,
-        reason: &str,
-        now: Timestamp,
-    ) -> Refusal {
-        let (user, resource) = (&self.user, self.kind.qualified_resource());
+impl Held<'_> {
+    /// `own` is the allowance of what the request deletes.
+    pub fn refusal(&self, via: Via<'_>, own: Allowance, now: Timestamp) -> Refusal {
+        let Removal {
+            user,
+            owner,
+            kind,
+            orphaning,
+            allowance,
+            ..
+        } = self.removal;
         let namespace = user.namespace.as_deref().unwrap_or_default();
-        let owner = self.owner.as_ref().map_or("", |it| &it.name);
-        let itself = format!("{resource} -n {namespace} {}", user.name);
-        let set = format!("{} -n {namespace} {owner}", ApplicationSet::CRD);
-        let (deleted, annotated) = match via {
-            Via::Itself => (user.to_string(), itself.clone()),
-            Via::Owner => (user.to_string(), set.clone()),
-            Via::DeletedOwner => (
-                format!("ApplicationSet {namespace}/{owner}, and so {user},"),
-                set.clone(),
-            ),
-            Via::Namespace => (
-                format!("namespace {namespace}, and so {user},"),
-                format!("namespace {namespace}"),
-            ),
-            Via::Crd(crd) => (
-                format!("the CRD {crd}, and so {user},"),
-                format!("crd {crd}"),
-            ),
-        };
-        let reason = match reason {
-            "" => String::new(),
-            reason => format!(" ({})", shortened(reason, MAX_REASON_CHARACTERS)),
-        };
-        let what = format!(
-            "deleting {deleted} would remove workloads from cluster \"{cluster}\", which is protected{reason}"
+        let owner = owner.as_ref().map_or("", |it| &it.name);
+        let (itself, sets) = (
+            format!("{} -n {namespace} {}", kind.qualified_resource(), user.name),
+            ApplicationSet::CRD,
         );
-        let keep = match (via, &self.orphaning) {
-            (Via::Owner, _) => Some(format!(
-                "keep them, make ApplicationSet {namespace}/{owner} generate it again"
+        let set = format!("{sets} -n {namespace} {owner}");
+        let is_generated = self.set.is_some();
+
+        let deleted = match via {
+            Via::Itself => user.to_string(),
+            Via::Set => format!("ApplicationSet {namespace}/{owner}, and so {user},"),
+            Via::Namespace => format!("namespace {namespace}, and so {user},"),
+            Via::Crd(crd) => format!("the CRD {crd}, and so {user},"),
+        };
+        let mut what = format!(
+            "deleting {deleted} would remove workloads from cluster \"{}\", which is protected",
+            self.cluster
+        );
+        if !self.reason.is_empty() {
+            what += &format!(" ({})", shortened(&self.reason, MAX_REASON_CHARACTERS));
+        }
+        if [own, *allowance, self.set.unwrap_or_default()] != [Allowance::Absent; 3] {
+            what += "; its allow-delete is neither a time within the next hour nor `always`";
+        }
+
+        // A set puts its Application's finalizer back, so a patch would not last.
+        let keep = match via {
+            Via::Itself if is_generated => Some(format!(
+                "keep them, see to it that ApplicationSet {namespace}/{owner} generates it"
             )),
-            (Via::DeletedOwner, _) => Some(format!(
+            _ if is_generated => Some(format!(
                 "keep them and their Applications, run: kubectl delete {set} --cascade=orphan"
             )),
-            (_, Some(patch)) => Some(format!(
-                "keep them, first run: kubectl patch {itself} --type merge -p '{patch}'"
-            )),
-            (_, None) => None,
+            _ => (orphaning.as_ref()).map(|patch| {
+                format!("keep them, first run: kubectl patch {itself} --type merge -p '{patch}'")
+            }),
+        };
+        // An annotation on a set makes Argo CD retry at once, and also counts for the garbage collector.
+        let (reach, annotated) = match via {
+            Via::Itself if is_generated => {
+                (", and let that set delete any Application for an hour", set)
+            }
+            Via::Itself => ("", itself),
+            Via::Set => ("", set),
+            Via::Namespace => ("", format!("namespace {namespace}")),
+            Via::Crd(ApplicationSet::CRD) => {
+                (" and those of every other set", format!("{sets} --all -A"))
+            }
+            Via::Crd(crd) => ("", format!("crd {crd}")),
         };
         let remove = format!(
-            "remove them, first run: kubectl annotate {annotated} --overwrite {ALLOW_DELETE}={}",
+            "remove them{reach}, first run: kubectl annotate {annotated} --overwrite {ALLOW_DELETE}={}",
             suggested_time(now)
         );
         let safe = |line: String| printable(&line).into_owned();
@@ -170,7 +195,7 @@ fn suggested_time(now: Timestamp) -> Timestamp {
 
 /// The draining rule, for a new Argo CD Application on `cluster`.
 pub fn refuse_while_draining(
-    cluster: &ClusterRef,
+    cluster: impl std::fmt::Display,
     marks: &Marks,
     now: Timestamp,
 ) -> Result<(), Refusal> {
@@ -179,7 +204,7 @@ pub fn refuse_while_draining(
     }
     let what = format!("cluster \"{cluster}\" is being drained, so it takes no new Application");
     let way_out =
-        "deploy there, stop `kubectl fleet detach --drain`, whose mark lapses within three minutes";
+        "deploy there, wait until three minutes after `kubectl fleet detach --drain` has ended";
     Err(Rule::Draining.refuse_with(what, [way_out.to_owned()]))
 }
 

@@ -42,6 +42,14 @@ impl Entry {
         matches!(&self.role, Role::TrackerOf(application) if addon_of(application).is_some())
     }
 
+    /// What it says of a cluster, if it is one of Argo CD's Secrets.
+    pub fn argo_cluster(&self) -> Option<&Arc<ArgoCluster>> {
+        match &self.role {
+            Role::ArgoCluster(cluster) => Some(cluster),
+            _ => None,
+        }
+    }
+
     pub(super) fn all_keys(&self) -> impl Iterator<Item = Key> {
         let clusters = self.clusters.iter().flatten().cloned().map(Key::Cluster);
         clusters.chain(self.keys.iter().cloned())

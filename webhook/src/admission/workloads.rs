@@ -4,17 +4,16 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use fleet_client::query::{self, Form};
 use fleet_core::json::Node;
 use fleet_core::keys::SYSTEM_NAMESPACE;
 use fleet_core::name::is_dns_label;
-use fleet_core::rules::Rule;
+use fleet_core::rules::{Refusal, Rule};
 use fleet_core::text::printable;
 use fleet_registry::usage::Collection;
-use fleet_tools::Tool;
 use fleet_tools::argocd::{APPLICATIONS, ApplicationSet};
-use fleet_tools::rules::{Allowance, Deletion, ENDS_THE_GUARD, Via, refuse_while_draining};
+use fleet_tools::rules::{Allowance, ENDS_THE_GUARD, Removal, Via};
 use fleet_tools::usage::{Kind, Source};
 use fleet_tools::workloads::kinds;
 use futures::future::try_join_all;
@@ -30,135 +29,136 @@ use super::review::{Change, Request};
 /// Under the hooks' 30 s.
 const TIMEOUT: Duration = Duration::from_secs(25);
 
+/// The object of a DELETE.
+struct Deleted<'a> {
+    kind: &'a GroupKind,
+    object: Node<'a>,
+    name: &'a str,
+    /// For a Namespace, its own name.
+    namespace: &'a str,
+    options: Node<'a>,
+    is_of_collection: bool,
+}
+
+impl GroupKind {
+    fn deployer(&self) -> Option<&'static Kind> {
+        kinds().find(|it| it.group == self.group && it.bare_name() == self.kind)
+    }
+
+    fn is_namespace(&self) -> bool {
+        self.group.is_empty() && self.kind == "Namespace"
+    }
+}
+
 impl Guard {
     pub(super) async fn judge_workloads<'a>(
         &self,
-        GroupKind { group, kind }: &GroupKind,
+        kind: &GroupKind,
         request: &mut Request<'a, Node<'a>>,
         response: &mut Response,
     ) -> Result<(), Denial> {
-        let deployer = kinds().find(|it| it.group == group && it.bare_name() == kind);
-        let object = match (request.change()?, deployer) {
+        let object = match (request.change()?, kind.deployer()) {
             (Change::Delete(object), _) => object,
             (Change::Write { old: None, new }, Some(kind)) => {
-                return self.require_undrained(kind, new);
+                let (user, workloads) = kind.read_workloads(new, self.policy.current().namespace());
+                let mut targets = workloads.targets.iter();
+                return Ok(
+                    targets.try_for_each(|it| self.protections.require_undrained(&user, it))?
+                );
             }
             (Change::Write { .. }, _) => return Ok(()),
         };
-        let metadata = object.get("metadata");
-        let [name, namespace] = metadata
-            .fields(["name", "namespace"])
+        let [name, namespace] = (object.get("metadata").fields(["name", "namespace"]))
             .map(|it| it.text().unwrap_or_default());
-        let is_namespace = group.is_empty() && kind == "Namespace";
-        let namespace = if is_namespace { &name } else { &namespace };
+        let deleted = Deleted {
+            kind,
+            object,
+            name: &name,
+            namespace: if kind.is_namespace() {
+                &name
+            } else {
+                &namespace
+            },
+            options: request.options,
+            is_of_collection: request.name.is_empty(),
+        };
         // The name goes into a URL, and anything in the hub's network can send a review.
-        if !namespace.is_empty() && !is_dns_label(namespace) {
+        if !deleted.namespace.is_empty() && !is_dns_label(deleted.namespace) {
             return Err(Denial::bad_review(
                 "the review's object has no legal namespace",
             ));
         }
-        if is_namespace && namespace == SYSTEM_NAMESPACE {
+        if kind.is_namespace() && name == SYSTEM_NAMESPACE {
             response.warnings.push(ENDS_THE_GUARD.to_owned());
         }
-        if metadata.get("deletionTimestamp").exists()
-            || Allowance::of(metadata).holds(Timestamp::now())
-        {
-            return Ok(());
-        }
 
-        let verdict = async {
-            let (deletions, via) = if let Some(kind) = deployer {
-                let deletion = Deletion::of(
-                    kind,
-                    object,
-                    self.policy.current().namespace(),
-                    Timestamp::now(),
-                );
-                (Vec::from_iter(deletion), None)
-            } else if is_namespace {
-                let lists =
-                    kinds().map(|kind| self.list_deletions(kind, Some(namespace), |_| true));
-                let lists = try_join_all(Vec::from_iter(lists)).await?;
-                (lists.into_iter().flatten().collect(), Some(Via::Namespace))
-            } else if ApplicationSet::is_kind(group, kind) {
-                let deletions = self
-                    .generated_by(metadata, namespace, request.options)
-                    .await?;
-                (deletions, Some(Via::DeletedOwner))
-            } else {
-                (self.defined_by(&name).await?, Some(Via::Crd(&name)))
-            };
-            let Some(held) = self.protections.first_held(&deletions).await? else {
-                return Ok(Ok(()));
-            };
-            // The namespace controller deletes whole collections, whose reviews have no name.
-            if request.name.is_empty() && self.is_allowed_to_go(namespace).await? {
-                return Ok(Ok(()));
-            }
-            let via = via.unwrap_or(if held.has_owner {
-                Via::Owner
-            } else {
-                Via::Itself
-            });
-            let (cluster, reason) = (&held.protected.cluster, &held.protected.reason);
-            anyhow::Ok(Err(held.deletion.refusal(
-                via,
-                cluster,
-                reason,
-                Timestamp::now(),
-            )))
-        };
-        let verdict = timeout(TIMEOUT, verdict)
-            .await
-            .context("the API server did not answer");
-        let cause = match verdict.and_then(|it| it) {
-            Ok(verdict) => return Ok(verdict?),
-            Err(cause) => cause,
+        let cause = match timeout(TIMEOUT, self.refusal_of(&deleted)).await {
+            Ok(Ok(refusal)) => return refusal.map_or(Ok(()), |it| Err(it.into())),
+            Ok(Err(cause)) => cause.to_string(),
+            Err(_) => "the API server did not answer".to_owned(),
         };
         let doubt = format!(
-            "cannot tell whether deleting {kind:.64} \"{:.253}\" would remove workloads from a protected cluster: {cause}",
-            printable(&name)
+            "cannot tell whether deleting {:.64} \"{name:.253}\" would remove workloads from a protected cluster: {cause}",
+            kind.kind
         );
+        let doubt = printable(&doubt);
         // A namespace's hook fails open, since each object in it is judged again as it is deleted.
-        if is_namespace {
-            response.warnings.push(printable(&doubt).into_owned());
+        if kind.is_namespace() {
+            response.warnings.push(doubt.into_owned());
             return Ok(());
         }
         let message = format!("{doubt}; try again, and see `kubectl fleet doctor`");
         Err(Denial::uncertain(Rule::UsageUnknown, message))
     }
 
-    /// This hook fails open, and a drain waits for its first refusal, so the watches are enough.
-    fn require_undrained(&self, kind: &'static Kind, object: Node<'_>) -> Result<(), Denial> {
-        let (user, workloads) = kind.read_workloads(object, self.policy.current().namespace());
-        // No Argo CD has claimed it yet, but one in its own namespace is the one that will.
-        let integrations = self.policy.integrations().unwrap_or_default();
-        let own = user
-            .namespace
-            .as_deref()
-            .filter(|it| integrations.namespaces_of(Tool::ArgoCd).contains(it));
-        for target in &workloads.targets {
-            for (cluster, marks) in self
-                .protections
-                .known(target, |it| own.is_none_or(|own| own == it))
-            {
-                refuse_while_draining(&cluster, &marks, Timestamp::now())?;
-            }
+    async fn refusal_of(&self, deleted: &Deleted<'_>) -> Result<Option<Refusal>> {
+        let Deleted {
+            kind,
+            object,
+            name,
+            namespace,
+            ..
+        } = *deleted;
+        let (metadata, now) = (object.get("metadata"), Timestamp::now());
+        let allowance = Allowance::of(metadata);
+        if metadata.get("deletionTimestamp").exists() || allowance.holds(now) {
+            return Ok(None);
         }
-        Ok(())
+        let (removals, via) = if let Some(kind) = kind.deployer() {
+            let removal = Removal::of(kind, object, self.policy.current().namespace(), now);
+            (Vec::from_iter(removal), Via::Itself)
+        } else if kind.is_namespace() {
+            let lists = kinds().map(|kind| self.list_removals(kind, Some(namespace), |_| true));
+            let lists = try_join_all(Vec::from_iter(lists)).await?;
+            (lists.into_iter().flatten().collect(), Via::Namespace)
+        } else if ApplicationSet::is_kind(&kind.group, &kind.kind) {
+            (
+                self.generated_by(metadata, namespace, deleted.options)
+                    .await?,
+                Via::Set,
+            )
+        } else {
+            (self.defined_by(name).await?, Via::Crd(name))
+        };
+        let Some(held) = self.protections.first_held(&removals).await? else {
+            return Ok(None);
+        };
+        // The namespace controller deletes whole collections.
+        let is_allowed = deleted.is_of_collection && self.is_allowed_to_go(namespace).await?;
+        Ok((!is_allowed).then(|| held.refusal(via, allowance, now)))
     }
 
-    async fn list_deletions(
+    async fn list_removals(
         &self,
         kind: &'static Kind,
         namespace: Option<&str>,
-        is_doomed: impl Fn(&Deletion) -> bool,
-    ) -> Result<Vec<Deletion>> {
+        is_doomed: impl Fn(&Removal) -> bool,
+    ) -> Result<Vec<Removal>> {
         let (policy, now, mut all) = (self.policy.current(), Timestamp::now(), Vec::new());
         let source = Source::within(kind, namespace);
         if let Some(collection) = Collection::locate(&source, &self.client).await? {
             let collect = |object: Node<'_>| {
-                all.extend(Deletion::of(kind, object, policy.namespace(), now).filter(&is_doomed));
+                all.extend(Removal::of(kind, object, policy.namespace(), now).filter(&is_doomed));
             };
             collection.list(&self.client, Form::Whole, collect).await?;
         }
@@ -171,26 +171,26 @@ impl Guard {
         set: Node<'_>,
         namespace: &str,
         options: Node<'_>,
-    ) -> Result<Vec<Deletion>> {
+    ) -> Result<Vec<Removal>> {
         let [policy, legacy] = options.fields(["propagationPolicy", "orphanDependents"]);
         if policy.text().as_deref() == Some("Orphan") || legacy.decode() == Some(true) {
             return Ok(Vec::new());
         }
         let uid = set.get("uid").text().unwrap_or_default();
-        let is_owned = |it: &Deletion| it.owner.as_ref().is_some_and(|owner| owner.uid == uid);
-        self.list_deletions(&APPLICATIONS, Some(namespace), is_owned)
+        let is_owned = |it: &Removal| it.owner.as_ref().is_some_and(|owner| owner.uid == uid);
+        self.list_removals(&APPLICATIONS, Some(namespace), is_owned)
             .await
     }
 
     /// What goes with a CRD. The API server deletes its objects without any review.
-    async fn defined_by(&self, crd: &str) -> Result<Vec<Deletion>> {
+    async fn defined_by(&self, crd: &str) -> Result<Vec<Removal>> {
         if crd == ApplicationSet::CRD {
             return self
-                .list_deletions(&APPLICATIONS, None, |it| it.owner.is_some())
+                .list_removals(&APPLICATIONS, None, |it| it.owner.is_some())
                 .await;
         }
         match kinds().find(|it| it.qualified_resource() == crd) {
-            Some(kind) => self.list_deletions(kind, None, |_| true).await,
+            Some(kind) => self.list_removals(kind, None, |_| true).await,
             None => Ok(Vec::new()),
         }
     }

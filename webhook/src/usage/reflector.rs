@@ -1,9 +1,11 @@
 //! The entries of one source, as its watch last showed them.
 
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use fleet_client::watch::{Event, Watcher};
 use fleet_registry::usage::Collection;
+use fleet_tools::argocd::ArgoCluster;
 use fleet_tools::usage::{Entry, Excerpt, Key, Source};
 use futures::StreamExt;
 use jiff::Timestamp;
@@ -13,6 +15,9 @@ use tokio::sync::Notify;
 use super::records::Records;
 use super::table::{AddonTrackers, Table};
 use crate::util::lock;
+
+/// The mark of a drain lapses sooner.
+const DRAINED_FOR: Duration = Duration::from_secs(180);
 
 #[derive(Clone, Copy, Default)]
 pub struct Health {
@@ -29,6 +34,8 @@ struct State {
     started: bool,
     live: bool,
     last_heard: Option<Timestamp>,
+    /// See [`Reflector::drained`].
+    drained: Vec<(Arc<ArgoCluster>, Instant)>,
 }
 
 /// Within a generation, its table only moves forward in time: a list that replaces it began after
@@ -78,6 +85,17 @@ impl Reflector {
         } else {
             Excerpt::default()
         }
+    }
+
+    /// Argo CD's Secrets that have just been deleted with the mark of a drain. An ApplicationSet in the
+    /// middle of a run would make their Applications again, and later delete them with their workloads.
+    pub fn drained(&self) -> Vec<Arc<ArgoCluster>> {
+        let state = lock(&self.state);
+        let recent = state
+            .drained
+            .iter()
+            .filter(|(_, since)| since.elapsed() < DRAINED_FOR);
+        recent.map(|(cluster, _)| Arc::clone(cluster)).collect()
     }
 
     /// The table's generation, and the resource version up to which it has every change. `None`
@@ -148,7 +166,18 @@ impl Reflector {
         match event {
             Event::Reset(_) => std::mem::swap(&mut state.table, &mut other),
             Event::Apply(entry) => state.table.apply(entry),
-            Event::Delete(entry) => state.table.remove(&entry.user),
+            Event::Delete(entry) => {
+                state.table.remove(&entry.user);
+                let drained = entry
+                    .argo_cluster()
+                    .filter(|it| it.marks().draining_until.is_some());
+                state
+                    .drained
+                    .retain(|(_, since)| since.elapsed() < DRAINED_FOR);
+                state
+                    .drained
+                    .extend(drained.map(|it| (Arc::clone(it), Instant::now())));
+            }
             Event::Heartbeat | Event::Failed(_) => {}
         }
     }

@@ -1,12 +1,12 @@
 //! `detach --drain`: showing the plan, asking, and waiting until the users have gone.
 
-use std::{fmt, time::Duration};
+use std::{cell::RefCell, fmt, time::Duration};
 
 use anyhow::{Error, Result, anyhow, ensure};
 use fleet_core::{rules::Refusal, text::first_few};
 use fleet_registry::{
     DryRun,
-    drain::{Drain, DrainError, Retiree, Workloads},
+    drain::{Drain, DrainError, Fate, Progress, Retiree},
 };
 use fleet_tools::drain::Step;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -72,11 +72,11 @@ impl Detach {
         Ok((outcomes.done.into_iter().flatten().collect(), undrained))
     }
 
-    fn workloads(&self) -> Workloads {
+    fn workloads(&self) -> Fate {
         if self.keep_workloads {
-            Workloads::Kept
+            Fate::Kept
         } else {
-            Workloads::Removed
+            Fate::Removed
         }
     }
 
@@ -175,8 +175,21 @@ impl Detach {
         }
         let staying = drain.steps().filter(|it| it.workloads.stay.is_some());
         let staying = Vec::from_iter(staying.map(|it| it.user.clone()));
-        let drained = drain.carry_out(self.workloads(), hub.global.long_deadline(), || bar.inc(1));
-        let drained = drained.await.map_err(|error| with_advice(error, &name))?;
+        let deleted = RefCell::new(Vec::new());
+        let tell = |progress: Progress<'_>| match progress {
+            Progress::Deleted(user) => deleted.borrow_mut().push(user.clone()),
+            Progress::Gone => bar.inc(1),
+        };
+        let drained = drain
+            .carry_out(self.workloads(), hub.global.long_deadline(), tell)
+            .await;
+        if drained.is_err() && !deleted.borrow().is_empty() {
+            let deleted = first_few(&deleted.borrow(), NAMED);
+            ui::warn(format_args!(
+                "{name}: before it stopped, the drain deleted {deleted}"
+            ));
+        }
+        let drained = drained.map_err(|error| with_advice(error, &name))?;
         let (left, others) = (
             first_few(&staying, NAMED),
             first_few(&drained.deleted_by_others, NAMED),

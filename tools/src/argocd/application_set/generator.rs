@@ -71,14 +71,17 @@ impl Generators {
         }
         let destination = match destination_in(template) {
             [Some(server), None] if is_just(&server, "server") => Some("server"),
-            [None, Some(name)] if is_just(&name, "name") => Some("name"),
+            // A name that normalising changes is no cluster's, and makes no Application.
+            [None, Some(name)] if is_just(&name, "name") || is_just(&name, "nameNormalized") => {
+                Some("name")
+            }
             _ => None,
         };
         let mut reader = Reader {
             found: Self {
                 of_clusters: Vec::new(),
                 has_others: false,
-                destination: destination.filter(|_| !patch.contains("destination")),
+                destination: destination.filter(|_| !may_set_destination(&patch)),
             },
             room: MAX_KEPT_BYTES,
         };
@@ -101,6 +104,16 @@ fn destination_in(template: Node<'_>) -> [Option<Cow<'_, str>>; 2] {
 fn name_in(template: Node<'_>) -> String {
     let name = template.get("metadata").get("name").text();
     name.unwrap_or_default().into_owned()
+}
+
+/// Whether a `templatePatch` may have more than a namespace under a `destination`.
+fn may_set_destination(patch: &str) -> bool {
+    let (_, rest) = patch.split_once("destination").unwrap_or_default();
+    let is_templated = !rest.is_empty() && !rest.contains("namespace");
+    is_templated
+        || ["server", "name:", "name\"", "toYaml", "toJson"]
+            .iter()
+            .any(|it| rest.contains(it))
 }
 
 /// Whether a `templatePatch` may have a `name` right under a `metadata`.

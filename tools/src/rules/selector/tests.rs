@@ -167,6 +167,19 @@ fn the_applications_of_other_clusters_keep_no_cluster_from_going() {
 }
 
 #[test]
+fn a_patched_namespace_and_a_normalised_name_leave_the_destination_sure() {
+    let patch = json!("spec:\n  destination:\n    namespace: '{{.values.team}}'");
+    let normalised = json!({"name": "{{ .nameNormalized }}"});
+    for hub in [
+        Hub::with(env("prod")).set(&["templatePatch"], patch),
+        Hub::with(env("prod")).set(&["template", "spec", "destination"], normalised),
+    ] {
+        let hub = hub.only("web-other", json!({"name": "other"}));
+        assert_eq!(hub.judge(Some(prod()), None), None);
+    }
+}
+
+#[test]
 fn a_decision_goes_by_the_clusters_name() {
     let hub = Hub::with(json!({"clusterDecisionResource": {"name": "a"}})).named("{{.id}}");
     let renamed = secret("s", "renamed", "https://prod", json!({"env": "prod"}));

@@ -5,25 +5,25 @@ use crate::workloads::kinds;
 
 const NOW: Timestamp = Timestamp::constant(1_000_000, 0);
 
-fn deletion(kind: &str, mut object: Value) -> Option<Deletion> {
+fn deletion(kind: &str, mut object: Value) -> Option<Removal> {
     let kind = kinds().find(|it| it.name == kind).unwrap();
     object["metadata"]["name"] = json!("web");
     if object["metadata"]["namespace"].is_null() {
         object["metadata"]["namespace"] = json!("team");
     }
     let text = object.to_string();
-    Deletion::of(kind, Node::parse(text.as_bytes()).unwrap(), "registry", NOW)
+    Removal::of(kind, Node::parse(text.as_bytes()).unwrap(), "registry", NOW)
 }
 
 /// The clusters that would lose workloads.
 fn harmed(kind: &str, object: Value) -> Vec<String> {
     let targets = deletion(kind, object).into_iter().flat_map(|it| it.targets);
     let name = |target| match target {
-        Target::Cluster(cluster) => cluster.to_string(),
-        Target::JoinedFrom(source) => source,
-        Target::Destination(_) => "its destination".to_owned(),
+        Target::Cluster(cluster) => Some(cluster.to_string()),
+        Target::JoinedFrom(source) => Some(source),
+        Target::Destination(_) | Target::Tracked(_) => None,
     };
-    targets.map(name).collect()
+    targets.filter_map(name).collect()
 }
 
 const KUSTOMIZATION: &str = "Kustomization.kustomize.toolkit.fluxcd.io";
