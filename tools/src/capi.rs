@@ -18,7 +18,7 @@ pub(crate) static DESCRIPTION: Description = Description {
         resource: CLUSTERS.plural,
         name: "Cluster.cluster.x-k8s.io",
         scope: Scope::Never,
-        workloads: Some(of_cluster),
+        workloads: Some(cluster_workloads),
         ..Kind::DEFAULTS
     }],
     ..Description::EMPTY
@@ -48,13 +48,13 @@ fn target(namespace: &str, cluster: &str) -> Target {
 }
 
 /// Deleting a Cluster destroys the member, unless `clusterctl move` has taken it to another hub.
-fn of_cluster(cluster: Object<'_>) -> Workloads {
+fn cluster_workloads(cluster: Object<'_>) -> Workloads {
     let annotations = cluster.json.get("metadata").get("annotations");
     let is_moved = (annotations.get("clusterctl.cluster.x-k8s.io/delete-for-move")).exists();
     let namespace = cluster.user.namespace.as_deref().unwrap_or_default();
     Workloads {
         targets: vec![target(namespace, &cluster.user.name)],
-        stay: is_moved.then_some("it has been moved"),
+        why_kept: is_moved.then_some("it has been moved"),
         ..Workloads::default()
     }
 }

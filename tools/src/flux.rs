@@ -31,7 +31,7 @@ pub(crate) static DESCRIPTION: Description = Description {
             name: "Kustomization.kustomize.toolkit.fluxcd.io",
             scope: Scope::EntryNamespaces,
             read: find_clusters,
-            workloads: Some(of_kustomization),
+            workloads: Some(kustomization_workloads),
             ..Kind::DEFAULTS
         },
         Kind {
@@ -40,7 +40,7 @@ pub(crate) static DESCRIPTION: Description = Description {
             name: "HelmRelease.helm.toolkit.fluxcd.io",
             scope: Scope::EntryNamespaces,
             read: find_clusters,
-            workloads: Some(of_any),
+            workloads: Some(common_workloads),
             ..Kind::DEFAULTS
         },
     ],
@@ -51,7 +51,7 @@ pub(crate) static DESCRIPTION: Description = Description {
     forced_detach_advice: "a Kustomization that is deleted now hangs on its finalizer, and a HelmRelease leaves its release; join it again under the same name, or set spec.suspend on each and then delete it, which leaves its workloads",
 };
 
-/// Adds the cluster whose kubeconfig Secret the object names.
+/// Records in `found` which cluster the object deploys to, going by the name of its kubeconfig Secret.
 fn find_clusters(object: Object<'_>, found: &mut References) -> Result<(), String> {
     let reference = object.json.get("spec").get("kubeConfig").get("secretRef");
     if let Some(secret) = reference.get("name").text().filter(|it| it.len() <= 253) {
@@ -65,12 +65,14 @@ fn find_clusters(object: Object<'_>, found: &mut References) -> Result<(), Strin
     Ok(())
 }
 
-/// A Kustomization or a HelmRelease removes what it has applied, unless it is suspended.
-fn of_any(object: Object<'_>) -> Workloads {
+/// Reads the fields that a Kustomization and a HelmRelease share. Deleting either removes its
+/// workloads, unless the object is suspended.
+fn common_workloads(object: Object<'_>) -> Workloads {
     let spec = object.json.get("spec");
-    let [config, suspend, needs] = spec.fields(["kubeConfig", "suspend", "dependsOn"]);
+    let [config, suspend, depends_on] = spec.fields(["kubeConfig", "suspend", "dependsOn"]);
     let namespace = object.user.namespace.as_deref().unwrap_or_default();
     let target = match config.get("secretRef").get("name").text() {
+        // The object signs in by workload identity, which names no cluster of the fleet.
         None if config.exists() => None,
         None => Some(Target::Cluster(ClusterRef::Hub)),
         Some(secret) => match secret.strip_prefix(FluxCopy.prefix()) {
@@ -79,25 +81,26 @@ fn of_any(object: Object<'_>) -> Workloads {
             None => capi::target_of_kubeconfig(namespace, &secret),
         },
     };
-    let needs = needs.items().into_iter().map(|needed| {
-        let (mut needed, _) = User::of(&object.user.kind, needed);
-        needed.namespace.get_or_insert_with(|| namespace.into());
-        needed
+    let depends_on = depends_on.items().into_iter().map(|dependency| {
+        let (mut dependency, _) = User::of(&object.user.kind, dependency);
+        dependency.namespace.get_or_insert_with(|| namespace.into());
+        dependency
     });
     Workloads {
         targets: target.into_iter().collect(),
-        stay: (suspend.decode() == Some(true)).then_some("it is suspended"),
+        why_kept: (suspend.decode() == Some(true)).then_some("it is suspended"),
         orphaning: Some(json!({"spec": {"suspend": true}})),
         how_to_keep: "set its spec.suspend, in its source too",
-        depends_on: needs.collect(),
+        depends_on: depends_on.collect(),
         ..Workloads::default()
     }
 }
 
-fn of_kustomization(object: Object<'_>) -> Workloads {
+/// A Kustomization also leaves its workloads if its deletion policy says so.
+fn kustomization_workloads(object: Object<'_>) -> Workloads {
     let [policy, prune] = object.json.get("spec").fields(["deletionPolicy", "prune"]);
-    let mut workloads = of_any(object);
-    workloads.stay = workloads.stay.or(match policy.text().as_deref() {
+    let mut workloads = common_workloads(object);
+    workloads.why_kept = workloads.why_kept.or(match policy.text().as_deref() {
         Some("Orphan") => Some("its deletionPolicy is Orphan"),
         None | Some("MirrorPrune") if prune.decode() != Some(true) => Some("it does not prune"),
         _ => None,

@@ -41,7 +41,7 @@ pub(crate) static DESCRIPTION: Description = Description {
             found.insert(cluster_of(work).unwrap_or_default());
             Ok(())
         },
-        workloads: Some(of_work),
+        workloads: Some(manifest_work_workloads),
         ..Kind::DEFAULTS
     }],
     ..Description::EMPTY
@@ -55,7 +55,7 @@ fn cluster_of(work: Object<'_>) -> Option<&str> {
 
 /// The agent orphans by taking itself off the owners of each resource, when it next applies the
 /// ManifestWork. It applies none that is being deleted, so the option counts only once it has.
-fn of_work(work: Object<'_>) -> Workloads {
+fn manifest_work_workloads(work: Object<'_>) -> Workloads {
     let [metadata, spec, status] = work.json.fields(["metadata", "spec", "status"]);
     let policy = spec.get("deleteOption").get("propagationPolicy").text();
     let is_behind = status.get("conditions").items().into_iter().any(|it| {
@@ -70,7 +70,7 @@ fn of_work(work: Object<'_>) -> Workloads {
             .and_then(Target::named)
             .into_iter()
             .collect(),
-        stay: orphans.then_some("its deleteOption is Orphan"),
+        why_kept: orphans.then_some("its deleteOption is Orphan"),
         how_to_keep: "set its spec.deleteOption.propagationPolicy to Orphan",
         orphaning: Some(json!({"spec": {"deleteOption": {"propagationPolicy": "Orphan"}}})),
         ..Workloads::default()

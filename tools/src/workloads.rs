@@ -118,7 +118,7 @@ pub struct Workloads {
     /// Whether it chooses clusters by their labels, and so may be meant for more than `targets`.
     pub selects_by_label: bool,
     /// Why they would stay if the object were deleted now. `None` if they would go with it.
-    pub stay: Option<&'static str>,
+    pub why_kept: Option<&'static str>,
     /// The merge patch that makes them stay, if the tool has one.
     pub orphaning: Option<Value>,
     /// How a person makes them outlast an edit that takes the object off a cluster.

@@ -9,13 +9,13 @@ use fleet_tools::Cluster;
 use crate::capi;
 use crate::hub::Hub;
 
-/// The CA that the hub verifies the member by, unless it goes by the system's roots or by nothing.
+/// The member's stored CA. `None` if the hub trusts the system's roots for it, or does not verify it.
 pub fn stored(cluster: &Cluster) -> Option<CaBundle> {
     cluster.secret()?.contents().ok()?.server()?.ca().cloned()
 }
 
-/// Stores the CAs that a member which has passed its probe has `published`. Without those, as after
-/// a TLS failure, only Cluster API is asked.
+/// Updates the stored CAs from `published`, the bundle read from the member after a successful probe.
+/// If that is `None`, as after a TLS failure, takes the bundle from Cluster API instead.
 pub async fn follow(hub: &Hub, probed: &Cluster, published: Option<CaBundle>) {
     let registry = hub.registry();
     let work = async {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::runtime::lock;
 
-/// One term of leadership. Dropping it clears the flag for good.
+/// Lives as long as this process is the leader. Once it is dropped, `is_current` stays false.
 pub struct Freshness(StaleGuards);
 
 /// Gives out guards.
@@ -19,12 +19,12 @@ pub struct StaleGuard(StaleGuards);
 
 struct State {
     count: usize,
-    /// `None` once the term has ended, since aborted tasks drop their guards some time later.
+    /// `None` once leadership has ended, so that a guard which is dropped later cannot set it again.
     is_current: Option<Arc<AtomicBool>>,
 }
 
 impl Freshness {
-    /// `is_current` is first set when the first guards have been dropped.
+    /// `is_current` stays false until a guard has been taken and all guards have been dropped.
     pub fn new(is_current: Arc<AtomicBool>) -> Self {
         Self(StaleGuards(Arc::new(Mutex::new(State {
             count: 0,

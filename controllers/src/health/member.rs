@@ -1,4 +1,4 @@
-//! What is kept in memory of each member: enough to probe it, and what is recorded on it.
+//! What the controller keeps in memory for each member: how to probe it, and its last stored verdict.
 
 use std::sync::Arc;
 
@@ -16,9 +16,9 @@ use kube::ResourceExt;
 /// One cluster Secret or ManagedCluster.
 pub enum WatchedObject {
     Member(Arc<Member>),
-    /// It is on its way out, or only the cluster gateway can use it.
+    /// A cluster that is being deleted, or whose credential only KubeVela's cluster gateway can use.
     NotProbed,
-    /// The gateway add-on's Secret, which leaves the word to its ManagedCluster.
+    /// The gateway add-on's Secret. It is ignored, and the ManagedCluster of the same name is used instead.
     Addon,
 }
 
@@ -29,7 +29,7 @@ pub struct Member {
     pub version: Option<Version>,
 }
 
-/// The part of an object that decides how a probe ends.
+/// What a probe needs: a Secret's address and credential, or a ManagedCluster's status.
 #[derive(PartialEq)]
 pub enum ProbeTarget {
     Secret(PackedSecret),
@@ -81,7 +81,8 @@ impl WatchedObject {
         }))
     }
 
-    /// The member that a name's Secret and ManagedCluster make, in that order.
+    /// The member to probe for one name, given `[secret, managed_cluster]`. The Secret wins, unless it
+    /// is the add-on's.
     pub fn member(objects: [Option<&Self>; 2]) -> Option<Arc<Member>> {
         let mut objects = objects.into_iter().flatten();
         match objects.find(|object| !matches!(object, Self::Addon))? {

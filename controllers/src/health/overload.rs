@@ -1,20 +1,21 @@
-//! Telling a probe that failed from one that this process was too busy to make.
+//! Detects that this process was too busy to run a probe, so that the member is not blamed for it.
 
 use std::pin::pin;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-/// A probe needs about half as many turns on a thread: to connect, shake hands and ask three times.
+/// How many timer ticks fit in the time limit. Their lateness measures how long this task waits for
+/// the CPU. A probe is woken about ten times, so twenty ticks meet at least as much delay.
 const TICKS: u32 = 20;
 
-/// Runs `work`, which may take `limit`. Also says whether this process was held up for half of
-/// that, as by a CPU limit, busy cores or a suspended machine.
-pub async fn with_delay_noted<T>(limit: Duration, work: impl Future<Output = T>) -> (T, bool) {
+/// Runs `work`. The `bool` is true if this process lost more than half of `limit` waiting for the
+/// CPU, as under a CPU limit, on busy cores or on a suspended machine.
+pub async fn detect_starvation<T>(limit: Duration, work: impl Future<Output = T>) -> (T, bool) {
     let (started, tick) = (Instant::now(), limit / TICKS);
     let (mut work, mut on_time) = (pin!(work), tick);
     loop {
-        // Each tick takes as much longer than it should as this task waits for its turn.
+        // `on_time` is what the ticks would have taken on an idle machine.
         tokio::select! {
             outcome = &mut work => return (outcome, started.elapsed() > on_time + limit / 2),
             () = sleep(tick) => on_time += tick,

@@ -1,4 +1,4 @@
-//! From a member's probes to a verdict that one lost probe does not change.
+//! Turns a member's probe results into a verdict. A single failed probe does not change the verdict.
 
 use fleet_client::probe::Reason;
 use fleet_tools::Cluster;

@@ -195,11 +195,11 @@ pub(super) async fn advance(
         };
         step = object.judge(&orphaned).map_err(|_| changed())?;
         // Its tool has yet to take note.
-        if step.workloads.stay.is_none() {
+        if step.workloads.why_kept.is_none() {
             return Ok(state);
         }
     } else if !step.is_terminating
-        && step.workloads.stay.is_some() != planned.workloads.stay.is_some()
+        && step.workloads.why_kept.is_some() != planned.workloads.why_kept.is_some()
     {
         return Err(changed());
     }

@@ -31,7 +31,7 @@ pub const APPLICATIONS: Kind = Kind {
     version: Some("v1alpha1"),
     scope: Scope::AllNamespacesIfConfigured,
     read: read_application,
-    workloads: Some(workloads::of_application),
+    workloads: Some(workloads::application_workloads),
     ..Kind::DEFAULTS
 };
 

@@ -196,7 +196,7 @@ pub(super) fn cascades(metadata: Node<'_>) -> bool {
     (finalizers(metadata).iter()).any(|it| it.starts_with(RESOURCES_FINALIZER))
 }
 
-pub(super) fn of_application(application: Object<'_>) -> Workloads {
+pub(super) fn application_workloads(application: Object<'_>) -> Workloads {
     let [metadata, spec, status] = application.json.fields(["metadata", "spec", "status"]);
     let mut others = finalizers(metadata);
     others.retain(|it| !it.contains(ANY_FINALIZER));
@@ -207,7 +207,7 @@ pub(super) fn of_application(application: Object<'_>) -> Workloads {
             spec,
             status,
         ))],
-        stay: (!cascades(metadata)).then_some("it has no resources finalizer"),
+        why_kept: (!cascades(metadata)).then_some("it has no resources finalizer"),
         orphaning: Some(json!({"metadata": {"finalizers": others}})),
         how_to_keep: match set_of(metadata) {
             Some(_) => "set spec.syncPolicy.preserveResourcesOnDeletion on its set",

@@ -39,7 +39,7 @@ pub(super) const KINDS: &[Kind] = &[
             }
             Ok(())
         },
-        workloads: Some(of_application),
+        workloads: Some(application_workloads),
         ..Kind::DEFAULTS
     },
     Kind {
@@ -83,7 +83,7 @@ pub const TRACKERS: Kind = Kind {
 /// The finalizer with which KubeVela only takes its labels off an Application's resources.
 const ORPHAN_FINALIZER: &str = "app.oam.dev/orphan-resource";
 
-fn of_application(application: Object<'_>) -> Workloads {
+fn application_workloads(application: Object<'_>) -> Workloads {
     let [metadata, spec, status] = application.json.fields(["metadata", "spec", "status"]);
     let mut named = References::default();
     read_application(&mut named, application.json);
@@ -121,7 +121,7 @@ fn of_application(application: Object<'_>) -> Workloads {
         targets: clusters.filter_map(Target::named).chain(tracked).collect(),
         how_to_keep: "give it a garbage-collect policy with keepLegacyResource",
         selects_by_label,
-        stay: orphans.then_some("it has the finalizer that orphans them"),
+        why_kept: orphans.then_some("it has the finalizer that orphans them"),
         orphaning: Some(json!({"metadata": {"finalizers": finalizers}})),
         ..Workloads::default()
     }

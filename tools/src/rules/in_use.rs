@@ -12,7 +12,8 @@ use crate::{
     usage::{Lookup, UsageUnknown, Use},
 };
 
-/// The users of a cluster, and the Applications that ApplicationSets make for it and deploy elsewhere.
+/// Every object that a detach of `cluster` would harm. Besides those that deploy to the cluster, that
+/// includes each Application that an ApplicationSet generates for this cluster but deploys to another.
 pub fn all_users(
     cluster: &str,
     usage: &impl Lookup,
@@ -25,35 +26,38 @@ pub fn all_users(
     Ok(uses)
 }
 
+/// Refuses a write that would take `cluster` from the objects in `uses`.
 pub fn require_unused(cluster: &str, how: Disruption, uses: &[Use]) -> Result<(), Refusal> {
-    let force = format!("run `kubectl fleet detach {cluster} --force`");
-    let retired = (how == Disruption::Delete).then_some(cluster);
+    let force_advice = format!("run `kubectl fleet detach {cluster} --force`");
+    let cluster_to_drain = (how == Disruption::Delete).then_some(cluster);
     refuse_if_used(
         &format!("cluster \"{cluster}\""),
         how,
         uses,
-        retired,
-        &force,
+        cluster_to_drain,
+        &force_advice,
     )
 }
 
-/// As [`require_unused`], for any `subject`. `force` says how to override the rule for it.
+/// Refuses a write that would take a Secret from the objects in `uses`. `subject` is what the
+/// refusal calls that Secret.
 pub fn require_secret_unused(
     subject: &str,
     how: Disruption,
     uses: &[Use],
-    force: &str,
+    force_advice: &str,
 ) -> Result<(), Refusal> {
-    refuse_if_used(subject, how, uses, None, force)
+    refuse_if_used(subject, how, uses, None, force_advice)
 }
 
-/// `retired` is the cluster, if a drain would do what the write is after.
+/// `cluster_to_drain` is set when the write deletes a cluster, so that the refusal can suggest
+/// `detach --drain`. `force_advice` completes the refusal's sentence "To cut them off, …".
 pub(super) fn refuse_if_used(
     subject: &str,
     how: Disruption,
     uses: &[Use],
-    retired: Option<&str>,
-    force: &str,
+    cluster_to_drain: Option<&str>,
+    force_advice: &str,
 ) -> Result<(), Refusal> {
     let count = match uses.len() {
         0 => return Ok(()),
@@ -65,7 +69,7 @@ pub(super) fn refuse_if_used(
         first_few(uses, USERS_NAMED),
         how.consequence(),
     );
-    let mut ways_out = vec![match retired {
+    let mut ways_out = vec![match cluster_to_drain {
         Some(cluster) => format!(
             "retire it, run `kubectl fleet detach {cluster} --drain`; --keep-workloads leaves what they deployed"
         ),
@@ -78,7 +82,7 @@ pub(super) fn refuse_if_used(
         }
     }
     ways_out.push(format!(
-        "cut them off, {force}, which takes the role fleet-force-detach"
+        "cut them off, {force_advice}, which takes the role fleet-force-detach"
     ));
     Err(Rule::InUse.refuse_with(what, ways_out))
 }

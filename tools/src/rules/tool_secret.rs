@@ -273,8 +273,8 @@ impl SecretWrite<'_> {
         let force = format!("annotate it {FORCE_DETACH_UNTIL}={until}");
         let name = self.guarded_name();
         let is_argocds = self.is_guarded && cluster_of(self.secret).is_none();
-        let retired = Some(&*name).filter(|_| is_argocds && how == Disruption::Delete);
-        refuse_if_used(&self.subject(), how, uses, retired, &force)
+        let cluster_to_drain = Some(&*name).filter(|_| is_argocds && how == Disruption::Delete);
+        refuse_if_used(&self.subject(), how, uses, cluster_to_drain, &force)
     }
 }
 

@@ -103,7 +103,7 @@ impl Removal {
             return None;
         }
         let (user, workloads) = kind.read_workloads(object, registry);
-        workloads.stay.is_none().then_some(Self {
+        workloads.why_kept.is_none().then_some(Self {
             user,
             targets: workloads.targets,
             owner: workloads.owner,

@@ -150,7 +150,7 @@ impl Detach {
     }
 
     fn fate(&self, step: &Step) -> String {
-        match step.workloads.stay {
+        match step.workloads.why_kept {
             _ if step.follows => "which goes with its Application".into(),
             _ if step.is_terminating => "which is being deleted already".into(),
             _ if self.keep_workloads => "leaving its workloads".into(),
@@ -173,7 +173,7 @@ impl Detach {
         if dry_run.is_on() {
             return self.report(&name, false).map(|()| None);
         }
-        let staying = drain.steps().filter(|it| it.workloads.stay.is_some());
+        let staying = drain.steps().filter(|it| it.workloads.why_kept.is_some());
         let staying = Vec::from_iter(staying.map(|it| it.user.clone()));
         let deleted = RefCell::new(Vec::new());
         let tell = |progress: Progress<'_>| match progress {
