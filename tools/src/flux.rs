@@ -45,6 +45,7 @@ pub(crate) static DESCRIPTION: Description = Description {
         },
     ],
     format: Some(&FluxCopy),
+    // A refusal prints this after the word "To".
     removal_advice: |_| {
         vec!["remove a Flux object, delete it and wait until it is gone; to keep its workloads, first set spec.suspend".into()]
     },

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-/// How many timer ticks fit in the time limit. Their lateness measures how long this task waits for
-/// the CPU. A probe is woken about ten times, so twenty ticks meet at least as much delay.
+/// How many times a timer wakes within the time limit. Each wake-up may have to wait for the CPU.
+/// A probe wakes about ten times, so this timer is delayed at least as much as the probe.
 const TICKS: u32 = 20;
 
 /// Runs `work`. The `bool` is true if this process lost more than half of `limit` waiting for the
