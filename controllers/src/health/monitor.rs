@@ -11,25 +11,23 @@ use fleet_registry::health;
 use fleet_registry::probe::{Measured, probe};
 use fleet_tools::Cluster;
 use kube::Client;
-use tokio::sync::Semaphore;
 use tokio::sync::watch::Receiver;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::freshness::{StaleGuard, StaleGuards};
 use super::member::{Member, ProbeTarget};
-use super::overload::with_delay_noted;
+use super::overload::detect_starvation;
 use super::verdict::History;
 use super::{Settings, ca};
 use crate::hub::{Hub, TIMEOUT, reference};
 use crate::runtime::{ClusterGauge, Key, Series};
 
-/// When a network fails, thousands of verdicts change together.
+/// Limits the writes to the hub, since a network failure changes thousands of verdicts together.
 const WRITES_AT_ONCE: usize = 16;
-/// Each probe has a connection and a handshake, so thousands that are due together, as after a
-/// pause, would starve each other.
-const PROBES_AT_ONCE: usize = 128;
-/// After this long a probe makes room for the next, so that members which hang delay no others much.
-const TURN: Duration = Duration::from_secs(1);
+/// Limits the probes that start together. Each needs a TLS handshake, and thousands of those at
+/// once would all time out.
+const PROBES_AT_ONCE: usize = 256;
 const ACTION: &str = "Probe";
 
 pub struct Monitor {
@@ -47,7 +45,7 @@ struct State {
     up: Series,
     ca_expiry: Series,
     guards: StaleGuards,
-    /// Held while the recorded verdict is an earlier leader's, or one that could not be replaced.
+    /// Held while the stored verdict may be wrong: an earlier leader wrote it, or our write failed.
     stale: Option<StaleGuard>,
     /// Whether the last probe failed through this process's own overload.
     was_overloaded: bool,
@@ -100,52 +98,52 @@ impl Monitor {
             let probe_and_wait = async {
                 let permit = self.probes.acquire().await.ok();
                 let started = Instant::now();
-                // Boxed, or each task would keep room for a probe while it sleeps.
-                let examine = Box::pin(self.examine(probed, &latest, &mut state));
-                Box::pin(holding_for_a_turn(permit, examine)).await;
+                // Boxing frees the probe's memory while this task sleeps.
+                Box::pin(self.examine(probed, permit, &latest, &mut state)).await;
                 sleep_until(started + self.interval()).await;
             };
             tokio::select! {
                 () = probe_and_wait => {}
-                () = retargeted(&mut changes, member) => {}
+                () = target_changed(&mut changes, member) => {}
             }
         }
         self.hub.context.events.forget(&key);
     }
 
-    /// Also gives the connection, if the member has passed.
+    /// Probes the member once. After a success it also returns the client, for further requests.
     async fn probe(&self, member: &Member) -> (Result<Proof, Failure>, Option<Client>) {
         let (cluster, registry) = (member.cluster(), self.hub.registry());
         let mut measured = Measured::default();
-        let probing = probe(&registry, &cluster, false, &mut measured);
+        let probing = Box::pin(probe(&registry, &cluster, false, &mut measured));
         (
             within(self.settings.health_timeout, probing).await,
             measured.client,
         )
     }
 
-    /// The CAs that the member publishes, if it has passed and the hub verifies it by a stored CA.
+    /// Reads the member's current CA bundle. `None` if the probe failed or the hub stores no CA for it.
     async fn published_ca(&self, verified: Option<Client>, has_ca: bool) -> Option<CaBundle> {
         let member = verified.filter(|_| has_ca)?;
-        let ask = fleet_registry::ca::published(&member);
+        let ask = Box::pin(fleet_registry::ca::published(&member));
         fleet_client::within(TIMEOUT, ask).await.ok()?
     }
 
     async fn examine(
         &self,
         member: Arc<Member>,
+        permit: Option<SemaphorePermit<'_>>,
         latest: &Receiver<Arc<Member>>,
         state: &mut State,
     ) {
         let started = Instant::now();
-        // Each step is boxed, so that thousands which wait to write hold no room for any.
-        let probe = with_delay_noted(self.settings.health_timeout, self.probe(&member));
-        let ((outcome, verified), was_held_up) = Box::pin(probe).await;
+        // Boxing frees each step's memory when the step ends. Thousands of tasks may be waiting to write.
+        let (limit, probe) = (self.settings.health_timeout, Box::pin(self.probe(&member)));
+        let ((outcome, verified), was_held_up) = detect_starvation(limit, probe).await;
 
         let is_overloaded = (outcome.as_ref()).is_err_and(|it| was_held_up || it.is_our_own);
         let was_overloaded = std::mem::replace(&mut state.was_overloaded, is_overloaded);
         if is_overloaded {
-            // Two failures would have changed the verdict, so it can no longer be vouched for.
+            // After two probes in a row without a result, the stored verdict may be out of date.
             if was_overloaded && state.stale.is_none() {
                 tracing::warn!(
                     cluster = member.cluster().name(),
@@ -165,8 +163,11 @@ impl Monitor {
             let is_stored = self.record(&member, latest, &outcome, state).await;
             (self.hub.context).record_reconcile(is_stored, started.elapsed());
         };
-        // Together, so that the connection is closed while the verdict waits to be written.
-        let ask = Box::pin(self.published_ca(verified, ends.is_some()));
+        // Read the CA while the verdict is being written, so that a slow write keeps no connection open.
+        let ask = async {
+            let _permit = permit;
+            self.published_ca(verified, ends.is_some()).await
+        };
         let ((), published) = tokio::join!(record, ask);
         let has_failed_tls = outcome.is_err_and(|it| it.reason == Reason::Tls);
         if published.is_some() || has_failed_tls && ends.is_some() {
@@ -174,7 +175,7 @@ impl Monitor {
         }
     }
 
-    /// Judges the member after one more probe. Says whether the hub has that verdict, if any.
+    /// Turns a probe's outcome into a verdict and stores it. Returns false if that write failed.
     async fn record(
         &self,
         member: &Member,
@@ -202,7 +203,7 @@ impl Monitor {
         stored.is_ok()
     }
 
-    /// Writes what differs from the `recorded`, with an Event if the verdict has changed.
+    /// Writes the verdict and the Kubernetes version to the hub, if either differs from `recorded`.
     async fn store(
         &self,
         probed: &Member,
@@ -210,7 +211,7 @@ impl Monitor {
         verdict: &str,
         outcome: &Result<Proof, Failure>,
     ) -> Result<(), fleet_registry::Error> {
-        // A ManagedCluster's own status has its version.
+        // The version is stored only on Secrets. OCM already reports it in a ManagedCluster's status.
         let proof = outcome
             .as_ref()
             .ok()
@@ -222,18 +223,25 @@ impl Monitor {
             return Ok(());
         }
         let _permit = self.writes.acquire().await;
-        let is_news = has_changed && recorded.verdict.is_some();
-        Box::pin(self.write(probed.cluster(), verdict, version, outcome, is_news)).await
+        let replaces_a_verdict = has_changed && recorded.verdict.is_some();
+        Box::pin(self.write(
+            probed.cluster(),
+            verdict,
+            version,
+            outcome,
+            replaces_a_verdict,
+        ))
+        .await
     }
 
-    /// `is_news` if the verdict replaces another.
+    /// Stores the verdict and publishes an Event. A first `Healthy` gets no Event.
     async fn write(
         &self,
         cluster: Cluster,
         verdict: &str,
         version: Option<&Version>,
         outcome: &Result<Proof, Failure>,
-        is_news: bool,
+        replaces_a_verdict: bool,
     ) -> Result<(), fleet_registry::Error> {
         let (about, events) = (reference(&cluster), &self.hub.context.events);
         health::record(&self.hub.registry(), cluster, verdict, version).await?;
@@ -243,7 +251,7 @@ impl Monitor {
                     .warning(&about, ACTION, verdict, &failure.to_string())
                     .await
             }
-            Ok(_) if is_news => {
+            Ok(_) if replaces_a_verdict => {
                 events
                     .normal(&about, ACTION, Cluster::HEALTHY, "the member answers again")
                     .await;
@@ -254,22 +262,14 @@ impl Monitor {
     }
 }
 
-/// Runs `work`, and drops `permit` when that ends or its [`TURN`] does.
-async fn holding_for_a_turn(permit: impl Send, mut work: impl Future<Output = ()> + Unpin) {
-    if timeout(TURN, &mut work).await.is_err() {
-        drop(permit);
-        work.await;
-    }
-}
-
-/// Waits until the member has another target than `known`, or has gone.
-async fn retargeted(changes: &mut Receiver<Arc<Member>>, mut known: Arc<Member>) {
+/// Waits until the member's address or credential differs from `known`, or the member has gone.
+async fn target_changed(changes: &mut Receiver<Arc<Member>>, mut known: Arc<Member>) {
     while changes.changed().await.is_ok() {
         let now = Arc::clone(&changes.borrow_and_update());
         if now.target != known.target {
             return;
         }
-        // Keeping the earlier one would double the memory once every verdict is written.
+        // Drop the old `Member`, or this task would keep it in memory beside the cache's new one.
         known = now;
     }
 }

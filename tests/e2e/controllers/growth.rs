@@ -193,7 +193,7 @@ async fn work_on_one_cluster_reads_as_much_at_any_size_and_each_other_takes_litt
     let (small, large) = (costs[0], costs[1]);
     let is_flat = large.0 < 2 * small.0 && large.1 < 2 * small.1;
     let for_each_cluster = large.2.saturating_sub(small.2) / (LARGE - SMALL);
-    assert!(is_flat && for_each_cluster < 40_000, "{costs:?}");
+    assert!(is_flat && for_each_cluster < 30_000, "{costs:?}");
     Ok(())
 }
 
