@@ -55,7 +55,7 @@ controllerPods:
   resources:
     requests:
       cpu: 50m
-      memory: 64Mi
+      memory: 128Mi
     limits:
       memory: 512Mi
   env: []

@@ -83,4 +83,4 @@ spec:
               memory: 512Mi
             requests:
               cpu: 50m
-              memory: 64Mi
+              memory: 128Mi
