@@ -91,7 +91,7 @@ async fn a_release_guards_the_hub_through_an_upgrade_and_removes_nothing_of_the_
     // The server owns a field of each hook, which must not keep the hook.
     values["integrations"]["guard"] = json!([]);
     deploy(&values)?.ok().await?;
-    assert_eq!(bundles().await?.len(), before.len() - 2);
+    assert_eq!(bundles().await?.len(), before.len() - 3);
 
     let mut moved = values.clone();
     moved["registryNamespace"] = json!("default");

@@ -82,7 +82,7 @@ pub(super) fn refuse_if_used(
         }
     }
     ways_out.push(format!(
-        "cut them off, {force_advice}, which takes the role fleet-force-detach"
+        "cut them off, with the role fleet-force-detach, {force_advice}"
     ));
     Err(Rule::InUse.refuse_with(what, ways_out))
 }

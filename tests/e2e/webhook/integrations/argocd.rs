@@ -170,10 +170,7 @@ async fn the_refusals_own_advice_forces_it_for_whoever_has_the_verb() -> Result<
         "annotate it ",
     )?
     .message();
-    let advice = message
-        .split("annotate it ")
-        .nth(1)
-        .and_then(|it| it.split(". ").next());
+    let advice = message.split("annotate it ").nth(1);
     let annotate = format!(
         "annotate secret -n {GUARDED} cluster-{} {}",
         cluster.name,

@@ -118,8 +118,8 @@ async fn a_forced_detach_names_what_it_strands_and_takes_the_copies_along() -> R
     (hub.fleet(format!("detach {name}"))
         .fails(&format!("of ApplicationSet {set}"))
         .await?)
-        .stderr_has("to keep the workloads")?
-        .stderr_has("to remove them")?;
+        .stderr_has("preserveResourcesOnDeletion keeps the workloads")?
+        .stderr_has(&format!("detach {name} --drain"))?;
 
     for flags in ["--dry-run=server", ""] {
         (hub.fleet(format!("detach {name} --force {flags}"))
