@@ -22,7 +22,7 @@ use crate::pod::{IMAGE, SYSTEM_NAMESPACE};
 use crate::{ControlPlane, Pod, crds, kinds, programs, scratch};
 
 const CLUSTERS: [&str; 3] = ["hub", "east", "west"];
-const TICK: Duration = Duration::from_millis(100);
+const TICK: Duration = Duration::from_millis(400);
 
 /// It asks by making a file, which is removed once the new cluster is up.
 const REBUILD: &str = r#"#!/bin/sh

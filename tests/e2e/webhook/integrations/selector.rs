@@ -331,7 +331,8 @@ async fn join_and_label_say_what_will_deploy_and_who_gets_a_copy() -> Result<()>
     hub.create(&application_set(PUBLISHED, &name, json!({"env": name})))
         .await?;
     let copy = format!("a copy for argocd in {PUBLISHED}, with the hub's own credential\n");
-    let set = format!("{name}: enters ApplicationSet {PUBLISHED}/{name}\n");
+    // The sets of other tests may select it too.
+    let set = format!("ApplicationSet {PUBLISHED}/{name}");
     let member = hub.with_server(&fleet_tests::net::dead_url()?)?;
     let join = |words: &str| {
         hub.fleet(format!(
