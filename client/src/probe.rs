@@ -48,7 +48,7 @@ pub struct Failure {
     pub reason: Reason,
     pub detail: String,
     /// This process lacked what the call needs, so the failure says nothing about the server.
-    pub is_our_own: bool,
+    pub is_local_resource_shortage: bool,
 }
 
 /// Succeeds only if the server knows who is asking. `/version` and `/healthz` answer anyone.
@@ -132,7 +132,7 @@ impl Failure {
         Self {
             reason,
             detail: detail.to_string(),
-            is_our_own: false,
+            is_local_resource_shortage: false,
         }
     }
 
@@ -167,7 +167,7 @@ impl From<kube::Error> for Failure {
             Some(status) if status.code == 403 => Self::new(Reason::Forbidden, explain(&error)),
             Some(_) => Self::new(Reason::ServerError, explain(&error)),
             None => Self {
-                is_our_own: causes(&error).any(is_out_of_resources),
+                is_local_resource_shortage: causes(&error).any(is_out_of_resources),
                 ..Self::new(transport_reason(&error), explain(&error))
             },
         }
@@ -262,11 +262,11 @@ mod tests {
     #[cfg(unix)]
     #[test]
     fn running_out_of_files_is_not_the_servers_failure() {
-        let is_our_own = |code| {
+        let is_local_resource_shortage = |code| {
             let error = io::Error::from_raw_os_error(code);
-            Failure::from(kube::Error::Service(error.into())).is_our_own
+            Failure::from(kube::Error::Service(error.into())).is_local_resource_shortage
         };
-        assert_eq!([24, 111].map(is_our_own), [true, false]);
+        assert_eq!([24, 111].map(is_local_resource_shortage), [true, false]);
     }
 
     #[tokio::test]

@@ -10,7 +10,7 @@ use clap::{CommandFactory, FromArgMatches};
 
 use crate::{commands, flags::Global};
 
-/// Join member clusters to a hub, look after their credentials, and detach them
+/// Guard a hub's clusters and their workloads, look after their credentials, and retire them
 #[derive(clap::Parser)]
 #[command(
     name = "kubectl-fleet",
@@ -20,9 +20,10 @@ use crate::{commands, flags::Global};
     max_term_width = 110
 )]
 #[command(after_help = "Examples:
+  kubectl fleet install --guard argocd --guard workloads
   kubectl fleet join prod.kubeconfig --name prod
   kubectl fleet status
-  kubectl fleet detach prod
+  kubectl fleet detach prod --drain
 
 Flags go after `fleet`: kubectl takes none before a plugin's name.")]
 pub struct Cli {

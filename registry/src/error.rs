@@ -15,6 +15,10 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("no cluster has that name in {namespace}")]
     NoSuchCluster { namespace: String },
+    #[error(
+        "that names one of Argo CD's own clusters, whose credential the fleet does not hold; `kubectl fleet import argocd` takes it over"
+    )]
+    OnlyGuarded,
     #[error("no guard entry names the namespace {0}")]
     NotGuarded(String),
     #[error("that Secret is a copy of cluster \"{0}\"; use that name")]

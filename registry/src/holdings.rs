@@ -20,16 +20,19 @@ use futures::future::Either;
 use futures::stream::{self, Stream, StreamExt};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, ResourceExt};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::api::{Revision, decode, query_failure, secrets_in};
 use crate::copies::token_in;
 use crate::policy::Follower;
+use crate::registry::Registry;
 use crate::single_flight::SingleFlight;
 
 /// A replay waits about a second for the API server's bookmark. So few Secrets are listed sooner.
 const ALWAYS_LISTED: usize = 100;
 const REPLAY_PATIENCE: Duration = Duration::from_secs(4);
+/// On an etcd that reports no progress every replay fails, so after one has, lists decide for this long.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 /// Some Secrets of one namespace.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -63,6 +66,7 @@ struct Index {
     /// Whether a watch keeps `table`. If not, each answer leaves what it has learned there.
     is_watched: bool,
     lists: SingleFlight<Arc<Table>>,
+    last_timeout: Mutex<Option<Instant>>,
 }
 
 /// An index for each place. A command fills them as it asks, and a controller [follows](Self::follow).
@@ -107,15 +111,29 @@ impl Holdings {
     /// The wanted Secrets of `place`, as they all were at one moment after this call began.
     pub(crate) async fn select(
         &self,
-        hub: &Client,
+        registry: &Registry,
         place: Place,
         is_wanted: impl Fn(&Holding) -> bool,
     ) -> kube::Result<Vec<Arc<Holding>>> {
         let index = Arc::clone(
             (lock(&self.0).entry(place)).or_insert_with_key(|it| Index::new(it.clone(), false)),
         );
-        let found = match timeout(REPLAY_PATIENCE, index.replay(hub, &is_wanted)).await {
-            Ok(Some(found)) => found,
+        // Most of a short `--timeout` is left for the list.
+        let (hub, patience) = (
+            &registry.client,
+            REPLAY_PATIENCE.min(registry.options.timeout / 8),
+        );
+        let mut replayed = None;
+        let is_paused =
+            lock(&index.last_timeout).is_some_and(|it| it.elapsed() < PAUSE_AFTER_FAILURE);
+        if !is_paused {
+            match timeout(patience, index.replay(hub, &is_wanted)).await {
+                Ok(found) => replayed = found,
+                Err(_) => *lock(&index.last_timeout) = Some(Instant::now()),
+            }
+        }
+        let found = match replayed {
+            Some(found) => found,
             _ => index
                 .list(hub)
                 .await
@@ -135,6 +153,7 @@ impl Index {
             table: Mutex::default(),
             is_watched,
             lists: SingleFlight::default(),
+            last_timeout: Mutex::default(),
         })
     }
 

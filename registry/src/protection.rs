@@ -2,19 +2,28 @@
 //! on the policy's ConfigMap, which every user may read.
 
 use fleet_client::found;
-use fleet_core::keys::{POLICY, SYSTEM_NAMESPACE, annotation::PROTECTED, label};
+use fleet_core::{
+    keys::{LOCAL, POLICY, SYSTEM_NAMESPACE, annotation::PROTECTED, label},
+    labels::Labels,
+};
 use fleet_tools::{
+    Tool,
+    argocd::secret::SELECTOR,
     ocm::ManagedCluster,
     workloads::{ClusterRef, Marks},
 };
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::{Api, Client, ResourceExt, api::Patch};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, Patch},
+};
 use serde_json::json;
 
 use crate::{
     dry_run::DryRun,
     edit::Edited,
     error::{Context, Result},
+    registry::Registry,
 };
 
 /// A cluster that is protected.
@@ -98,11 +107,79 @@ pub async fn protect_hub(hub: &Client, reason: Option<&str>, dry_run: DryRun) ->
     if of_hub(hub).await?.as_deref() == reason {
         return Ok(Edited::Unchanged);
     }
-    let patch = Patch::Merge(json!({"metadata": {"annotations": {PROTECTED: reason}}}));
-    let (api, params) = (policies(hub), dry_run.patch());
-    let written = dry_run
-        .send(api.patch_metadata(POLICY, &params, &patch))
-        .await;
-    written.context("cannot annotate the policy")?;
+    annotate(policies(hub), POLICY, reason, dry_run)
+        .await
+        .context("cannot annotate the policy")?;
     Ok(Edited::Changed)
+}
+
+async fn annotate<K>(
+    api: Api<K>,
+    name: &str,
+    reason: Option<&str>,
+    dry_run: DryRun,
+) -> kube::Result<()>
+where
+    K: Clone + std::fmt::Debug + serde::de::DeserializeOwned + kube::Resource,
+{
+    let patch = Patch::Merge(json!({"metadata": {"annotations": {PROTECTED: reason}}}));
+    (dry_run
+        .send(api.patch_metadata(name, &dry_run.patch(), &patch))
+        .await)
+        .map(drop)
+}
+
+/// The reason for the protection of the hub and of each guarded cluster, by the cluster's name.
+pub async fn beyond_members(registry: &Registry) -> Result<Labels> {
+    let hub = &registry.client;
+    let mut all = Labels::from_iter(of_hub(hub).await?.map(|it| (LOCAL.to_owned(), it.into())));
+    let integrations = &registry.settings.integrations;
+    for namespace in integrations.namespaces_of(Tool::ArgoCd) {
+        let own = ListParams::default().labels(&format!("{SELECTOR},!{}", label::COPY_OF));
+        if integrations.guards(Tool::ArgoCd, namespace) {
+            let listed = Api::<Secret>::namespaced(hub.clone(), namespace)
+                .list_metadata(&own)
+                .await;
+            for secret in listed.context(format!("cannot list the clusters in {namespace}"))? {
+                let name = format!("{namespace}/{}", secret.name_any());
+                all.extend(reason_on(Some(&secret)).map(|reason| (name, reason.into())));
+            }
+        }
+    }
+    Ok(all)
+}
+
+/// Gives back one of [`beyond_members`], unless the cluster is protected already. `None` if the hub
+/// does not have it.
+pub async fn restore(
+    registry: &Registry,
+    cluster: &ClusterRef,
+    reason: &str,
+    dry_run: DryRun,
+) -> Result<Option<Edited>> {
+    let hub = &registry.client;
+    let restored = async {
+        if read(hub, registry.namespace(), cluster).await?.is_some() {
+            return Ok(Edited::Unchanged);
+        }
+        match cluster {
+            ClusterRef::Guarded { namespace, secret } => {
+                let api = Api::<Secret>::namespaced(hub.clone(), namespace);
+                // One that has been imported since is a member, whose own Secret has its protection.
+                if api
+                    .get_metadata(secret)
+                    .await?
+                    .labels()
+                    .contains_key(label::COPY_OF)
+                {
+                    return Ok(Edited::Unchanged);
+                }
+                annotate(api, secret, Some(reason), dry_run).await?;
+            }
+            ClusterRef::Hub => annotate(policies(hub), POLICY, Some(reason), dry_run).await?,
+            ClusterRef::Member(_) => return Ok(Edited::Unchanged),
+        }
+        Ok(Edited::Changed)
+    };
+    found(restored.await).context(format!("cannot protect \"{cluster}\""))
 }

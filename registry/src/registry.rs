@@ -236,6 +236,8 @@ impl Registry {
     pub async fn cluster(&self, name: &str) -> Result<Cluster> {
         if name == keys::LOCAL {
             return Err(Error::NamesTheHub);
+        } else if crate::guarded::Guarded::is_named_by(name) {
+            return Err(Error::OnlyGuarded);
         }
         let name = name.parse()?;
         let secret = self.secret(&name).await?;
@@ -308,7 +310,7 @@ impl Registry {
                 return Ok(None);
             };
             let place = Place::Clusters(self.namespace().to_owned());
-            let clusters = self.holdings.select(&self.client, place, is_wanted).await?;
+            let clusters = self.holdings.select(self, place, is_wanted).await?;
             Ok::<_, Error>(Some(Snapshot::of_holdings(reserved, &clusters)))
         };
         read.await.context("cannot list the clusters")

@@ -138,9 +138,10 @@ impl Monitor {
         let started = Instant::now();
         // Boxing frees each step's memory when the step ends. Thousands of tasks may be waiting to write.
         let (limit, probe) = (self.settings.health_timeout, Box::pin(self.probe(&member)));
-        let ((outcome, verified), was_held_up) = detect_starvation(limit, probe).await;
+        let ((outcome, verified), was_cpu_starved) = detect_starvation(limit, probe).await;
 
-        let is_overloaded = (outcome.as_ref()).is_err_and(|it| was_held_up || it.is_our_own);
+        let is_overloaded =
+            (outcome.as_ref()).is_err_and(|it| was_cpu_starved || it.is_local_resource_shortage);
         let was_overloaded = std::mem::replace(&mut state.was_overloaded, is_overloaded);
         if is_overloaded {
             // After two probes in a row without a result, the stored verdict may be out of date.
@@ -154,9 +155,9 @@ impl Monitor {
             return self.hub.context.record_reconcile(false, started.elapsed());
         }
 
-        let ends = ca::stored(&member.cluster()).and_then(|it| it.expires());
-        match ends {
-            Some(ends) => state.ca_expiry.set(ends.as_second()),
+        let ca_expires = ca::stored(&member.cluster()).and_then(|it| it.expires());
+        match ca_expires {
+            Some(time) => state.ca_expiry.set(time.as_second()),
             None => state.ca_expiry.unset(),
         }
         let record = async {
@@ -166,11 +167,11 @@ impl Monitor {
         // Read the CA while the verdict is being written, so that a slow write keeps no connection open.
         let ask = async {
             let _permit = permit;
-            self.published_ca(verified, ends.is_some()).await
+            self.published_ca(verified, ca_expires.is_some()).await
         };
         let ((), published) = tokio::join!(record, ask);
         let has_failed_tls = outcome.is_err_and(|it| it.reason == Reason::Tls);
-        if published.is_some() || has_failed_tls && ends.is_some() {
+        if published.is_some() || has_failed_tls && ca_expires.is_some() {
             Box::pin(ca::follow(&self.hub, &member.cluster(), published)).await;
         }
     }
@@ -198,8 +199,8 @@ impl Monitor {
                 "cannot record the verdict"
             );
         }
-        let is_other = recorded.verdict.as_ref().is_some_and(|old| *old != verdict);
-        state.stale = (stored.is_err() && is_other).then(|| state.guards.hold());
+        let hub_has_another_verdict = recorded.verdict.as_ref().is_some_and(|old| *old != verdict);
+        state.stale = (stored.is_err() && hub_has_another_verdict).then(|| state.guards.hold());
         stored.is_ok()
     }
 

@@ -67,6 +67,16 @@ impl Backup {
         let saver = Saver::new(&hub).await?;
         let mut backup = hub.deadline().run(settings(&hub)).await?;
         backup.account = saver.account();
+        match hub
+            .deadline()
+            .run(fleet_registry::protection::beyond_members(&hub))
+            .await
+        {
+            Err(error) if error.has_code(403) => ui::warn(format_args!(
+                "the protections of guarded clusters are not saved: {error}"
+            )),
+            protections => backup.protections = protections?,
+        }
 
         let save = async |target: Target| {
             let Target::Listed(Cluster::Secret(secret)) = target else {

@@ -1,10 +1,14 @@
 mod logins;
+mod protections;
 mod settings;
 
 use std::{collections::BTreeSet, fmt, path::PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use fleet_core::text::{first_few, shown_path};
+use fleet_core::{
+    keys::annotation::IMPORTED_FROM,
+    text::{first_few, shown_path},
+};
 use fleet_registry::{
     Error,
     backup::{Backup, SavedCluster},
@@ -100,7 +104,7 @@ impl Restore {
         };
         let names = Vec::from_iter(chosen.iter().map(|it| &it.0.name));
         ui::note(format_args!(
-            "the backup of {} gives {}: {}",
+            "clusters to restore from the backup of {} ({}): {}",
             backup.created,
             names.len(),
             first_few(&names, 100)
@@ -152,6 +156,13 @@ impl Restore {
         let mut failures = Vec::new();
         if let Some(settings) = &settings {
             failures.extend(settings.restore_the_rest(&hub, &self.install).await.err());
+            failures.extend(protections::restore(&hub, &backup, dry_run).await.err());
+        }
+        let was_imported = |it: &Saved<'_>| it.0.annotations.contains_key(IMPORTED_FROM);
+        if !dry_run.is_on() && outcomes.done.iter().any(was_imported) {
+            ui::note(
+                "if this hub's Argo CD has Secrets of its own for clusters that were imported, run `kubectl fleet import argocd` to make them copies again",
+            );
         }
         failures.extend(
             self.part_from_earlier_hub(&restorer, &backup, &outcomes.done, &logins)

@@ -76,7 +76,7 @@ impl Rotate {
                 Some(selector) if self.older_than.is_none() => {
                     format!("{} matches", selector.as_str())
                 }
-                _ if self.leaked => "every earlier token is to end on".to_owned(),
+                _ if self.leaked => "clusters whose earlier tokens will all end,".to_owned(),
                 _ => "tokens are due on".to_owned(),
             };
             selection::confirm(&hub, &heading, &targets, "rotate", dry_run)?;

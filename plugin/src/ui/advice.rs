@@ -54,7 +54,7 @@ fn advice(error: &Error) -> Option<String> {
         Error::StoredUnusable | Error::StoredFails(_) | Error::StoredLacksRole | Error::StoredInOtherNamespace(_) => "pass --overwrite to replace it".into(),
         Error::AccountCannotMove(_) => "leave out --service-account-namespace, or detach it and join again".into(),
         Error::WrittenByAnother(_) => "pass --force, and then update the source that it writes from".into(),
-        Error::NotMinted => "renew it with `kubectl fleet join --overwrite`".into(),
+        Error::NotMinted => "give it one with `kubectl fleet join KUBECONFIG --name NAME --overwrite --service-account`".into(),
         Error::StoredTooWeak(_) => "-p takes a kubeconfig that does".into(),
         Error::OtherMember => "give this member's with --kubeconfig-path".into(),
         Error::UnprovedMember => "give --kubeconfig-path one that may read the namespace kube-system".into(),

@@ -17,10 +17,11 @@ const VERSION: u64 = 1;
 pub const MAX_BYTES: usize = 128 << 20;
 
 /// These describe one hub's Secret or one moment, and would be wrong after a restore.
-const NOT_SAVED: [&str; 15] = [
+const NOT_SAVED: [&str; 16] = [
     annotation::ACCOUNT,
     annotation::CREATED_BY,
     annotation::CREDENTIAL_EXPIRES,
+    annotation::DRAINING_UNTIL,
     annotation::FENCE,
     annotation::FIRST_UID,
     annotation::FORCE_DETACH_UNTIL,
@@ -51,6 +52,9 @@ pub struct Backup {
     /// The controllers that were installed by name. `None` if the webhook was not installed.
     pub controllers: Option<Vec<String>>,
     pub clusters: Vec<SavedCluster>,
+    /// The reason for each protection that is on no member: the hub's, and those of guarded clusters.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub protections: Labels,
 }
 
 #[derive(Clone, Deserialize, Serialize)]

@@ -10,6 +10,8 @@ use fleet_client::found;
 use fleet_core::minted::Minted;
 use fleet_tools::{Cluster, copies::Clusters};
 use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::Api;
 
 use super::record::{ACCOUNT_UID, TokenRecord};
 use crate::{
@@ -97,7 +99,9 @@ async fn have_caught_up(
         };
     }
     for status in &statuses {
-        if let State::Behind(lag @ (Lag::Missing | Lag::Data), _) = status.state {
+        if let State::Behind(lag @ (Lag::Missing | Lag::Data), _) = status.state
+            && !is_gone(registry, &status.namespace).await
+        {
             let place = status.place();
             return Ok(Wait::Because(format!(
                 "the copy for {place} is behind: {lag}"
@@ -107,6 +111,12 @@ async fn have_caught_up(
     let is_kept =
         !snapshot.destinations.is_empty() && statuses.iter().any(|it| it.secret.is_some());
     Ok(Wait::Done(is_kept))
+}
+
+/// A namespace that was deleted holds no copy, and none can be made there. In doubt, it is not gone.
+async fn is_gone(registry: &Registry, namespace: &str) -> bool {
+    let namespaces = Api::<Namespace>::all(registry.client.clone());
+    matches!(found(namespaces.get_metadata(namespace).await), Ok(None))
 }
 
 async fn read_clusters(registry: &Registry, names: &BTreeSet<&str>) -> Result<Clusters> {
@@ -134,10 +144,7 @@ async fn published_holders(registry: &Registry, tokens: &[&TokenRecord]) -> Resu
     for namespace in namespaces {
         reads.push(async move {
             let place = Place::Copies(namespace.to_owned());
-            let copies = registry
-                .holdings
-                .select(&registry.client, place, holds_one)
-                .await?;
+            let copies = registry.holdings.select(registry, place, holds_one).await?;
             let holders = copies.iter().filter_map(|it| {
                 let (tool, cluster) = it.copy.clone()?;
                 Some(Holder {

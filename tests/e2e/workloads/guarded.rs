@@ -37,6 +37,7 @@ async fn it_is_described_protected_relabelled_and_drained_without_an_import() ->
         ))
         .await?;
 
+    fleet("rotate", "").fails("import argocd").await?;
     fleet("label", "team=a").ok().await?;
     fleet("label", "env-")
         .fails(&format!(
@@ -90,4 +91,34 @@ async fn an_operator_who_may_not_read_argo_cd_can_follow_the_advice_to_force_a_l
         .await?
         .stderr_has(set.name())
         .map(drop)
+}
+
+#[tokio::test]
+async fn a_restore_gives_back_every_protection_and_a_deleted_namespace_stops_no_rotation()
+-> Result<()> {
+    let World { hub, .. } = &World::on(bare_hub().await?).await?;
+    hub.fleet(format!(
+        "join {hub} --name self --allow-duplicate --service-account"
+    ))
+    .ok()
+    .await?;
+    let names = format!("local {GUARDED}/cluster-{}", add_guarded(hub).await?);
+    hub.fleet(format!("protect {names} --reason shop"))
+        .ok()
+        .await?;
+    let file = fleet_tests::scratch::folder("backup")?.join("fleet.json");
+    hub.fleet("backup --plaintext").arg(&file).ok().await?;
+    hub.fleet(format!("unprotect {names}")).ok().await?;
+    hub.fleet("restore -y --no-wait").arg(&file).ok().await?;
+    for name in names.split(' ') {
+        hub.fleet(format!("describe {name}"))
+            .ok()
+            .await?
+            .stdout_has("shop")?;
+    }
+
+    // A namespace that has gone holds no copy, so no rotation waits for one there.
+    hub.delete(kinds::NAMESPACE, FLUX).await?;
+    hub.gone(kinds::NAMESPACE, FLUX).await?;
+    hub.fleet("rotate self").ok().await.map(drop)
 }

@@ -72,7 +72,7 @@ pub async fn require_namespaces(
         };
         match Entry::all(file).find(|entry| entry.namespace == name) {
             Some(entry) => bail!(
-                "{entry} needs the namespace {name}, {state}; create it or name another. `kubectl fleet install --prune --integrations FILE` removes a stored entry that FILE leaves out"
+                "{entry} needs the namespace {name}, {state}; run `kubectl create namespace {name}` and then this again, or drop the entry with `kubectl fleet install --prune --integrations FILE`"
             ),
             None => bail!(
                 "a chosen controller needs the namespace {name}, {state}; install the system that it serves first"

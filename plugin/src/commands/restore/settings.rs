@@ -99,7 +99,7 @@ impl<'a> Plan<'a> {
     /// Says what the hub gets besides the clusters. An entry may have been removed on purpose since.
     pub fn announce(&self, hub: &Hub<'_>) {
         if self.policy.is_some() {
-            ui::note("it gives the policy");
+            ui::note("it also restores the policy");
         }
         let own = &hub.settings.integrations;
         let is_new = |entry: &Entry<'_>| {
