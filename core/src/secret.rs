@@ -89,7 +89,7 @@ impl<'a> SecretView<'a> {
     }
 
     /// Whether it has the shape of those that the gateway's OCM add-on keeps for ManagedClusters.
-    pub fn is_gateway_addons(&self) -> bool {
+    pub fn belongs_to_gateway_addon(&self) -> bool {
         self.label(label::ENDPOINT_TYPE).is_some() && self.value(data::ENDPOINT).is_none()
     }
 
@@ -174,7 +174,7 @@ impl<'a> SecretView<'a> {
         let Some(credential) = self.credential(kind)? else {
             return Ok(Contents::Dynamic(self.server()?));
         };
-        if self.is_gateway_addons() {
+        if self.belongs_to_gateway_addon() {
             return Ok(Contents::GatewayOnly(credential));
         }
         Ok(Contents::Direct(Connection {

@@ -49,7 +49,9 @@ impl<T: Kept> Row<T> {
         Some(Self {
             name: cluster.name().to_owned(),
             uid: cluster.metadata().uid.clone(),
-            may_have_two_objects: cluster.secret().is_none_or(|it| it.is_gateway_addons()),
+            may_have_two_objects: cluster
+                .secret()
+                .is_none_or(|it| it.belongs_to_gateway_addon()),
             kept: T::of(cluster),
         })
     }

@@ -242,7 +242,7 @@ impl Registry {
         let name = name.parse()?;
         let secret = self.secret(&name).await?;
         let managed = match secret.as_ref().map(SecretView::from) {
-            Some(secret) if secret.is_cluster() && !secret.is_gateway_addons() => None,
+            Some(secret) if secret.is_cluster() && !secret.belongs_to_gateway_addon() => None,
             _ => self.managed_cluster(&name).await?,
         };
         Cluster::from_objects(secret, managed).ok_or_else(|| Error::NoSuchCluster {

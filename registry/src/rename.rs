@@ -79,7 +79,9 @@ async fn attempt(
     let found = deadline.run(registry.cluster(old)).await;
     let taken = deadline.run(registry.secret(&name)).await?;
     let source = match found {
-        Ok(Cluster::Secret(secret)) if !SecretView::from(&*secret).is_gateway_addons() => *secret,
+        Ok(Cluster::Secret(secret)) if !SecretView::from(&*secret).belongs_to_gateway_addon() => {
+            *secret
+        }
         Ok(_) => return Err(Error::OcmKeepsItsName),
         Err(missing @ Error::NoSuchCluster { .. }) => {
             let earlier = after_an_earlier_run(registry, old, taken, missing, dry_run);

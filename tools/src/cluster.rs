@@ -32,7 +32,7 @@ impl Cluster {
     pub fn from_objects(secret: Option<Secret>, managed: Option<ManagedCluster>) -> Option<Self> {
         let secret = secret.filter(|secret| SecretView::from(secret).is_cluster());
         let is_hidden =
-            (secret.as_ref()).is_some_and(|it| !SecretView::from(it).is_gateway_addons());
+            (secret.as_ref()).is_some_and(|it| !SecretView::from(it).belongs_to_gateway_addon());
         match managed.filter(|_| !is_hidden) {
             Some(cluster) => Some(Self::Managed {
                 cluster: cluster.into(),
@@ -144,7 +144,7 @@ impl Cluster {
             Self::Secret(secret) => {
                 let secret = SecretView::from(secret.as_ref());
                 !self.is_terminating()
-                    && !secret.is_gateway_addons()
+                    && !secret.belongs_to_gateway_addon()
                     && secret.credential_type() != Ok(CredentialType::Dynamic)
                     && secret.annotation(annotation::TRIAL_FOR).is_none()
             }

@@ -59,7 +59,8 @@ fn find_clusters(object: Object<'_>, found: &mut References) -> Result<(), Strin
         if let Some(cluster) = secret.strip_prefix(FluxCopy.prefix()) {
             found.insert(cluster);
         }
-        if object.is_in_registry {
+        // An object beside the clusters' own Secrets can name one of those instead of a copy.
+        if object.is_in_registry_namespace {
             found.keys.push(Key::RegistrySecret(secret.into()));
         }
     }
@@ -78,7 +79,7 @@ fn common_workloads(object: Object<'_>) -> Workloads {
         None => Some(Target::Cluster(ClusterRef::Hub)),
         Some(secret) => match secret.strip_prefix(FluxCopy.prefix()) {
             Some(cluster) => Target::named(cluster),
-            None if object.is_in_registry => Target::named(&secret),
+            None if object.is_in_registry_namespace => Target::named(&secret),
             None => capi::target_of_kubeconfig(namespace, &secret),
         },
     };

@@ -50,7 +50,7 @@ fn pack(mut secret: Secret) -> PackedSecret {
 impl WatchedObject {
     pub fn secret(secret: Secret) -> Self {
         let view = SecretView::from(&secret);
-        if view.is_gateway_addons() {
+        if view.belongs_to_gateway_addon() {
             return Self::Addon;
         }
         Self::of(secret.into())

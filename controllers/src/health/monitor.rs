@@ -122,9 +122,9 @@ impl Monitor {
     }
 
     /// Reads the member's current CA bundle. `None` if the probe failed or the hub stores no CA for it.
-    async fn published_ca(&self, verified: Option<Client>, has_ca: bool) -> Option<CaBundle> {
-        let member = verified.filter(|_| has_ca)?;
-        let ask = Box::pin(fleet_registry::ca::published(&member));
+    async fn published_ca(&self, client: Option<Client>, has_ca: bool) -> Option<CaBundle> {
+        let client = client.filter(|_| has_ca)?;
+        let ask = Box::pin(fleet_registry::ca::published(&client));
         fleet_client::within(TIMEOUT, ask).await.ok()?
     }
 
@@ -138,7 +138,7 @@ impl Monitor {
         let started = Instant::now();
         // Boxing frees each step's memory when the step ends. Thousands of tasks may be waiting to write.
         let (limit, probe) = (self.settings.health_timeout, Box::pin(self.probe(&member)));
-        let ((outcome, verified), was_cpu_starved) = detect_starvation(limit, probe).await;
+        let ((outcome, client), was_cpu_starved) = detect_starvation(limit, probe).await;
 
         let is_overloaded =
             (outcome.as_ref()).is_err_and(|it| was_cpu_starved || it.is_local_resource_shortage);
@@ -167,7 +167,7 @@ impl Monitor {
         // Read the CA while the verdict is being written, so that a slow write keeps no connection open.
         let ask = async {
             let _permit = permit;
-            self.published_ca(verified, ca_expires.is_some()).await
+            self.published_ca(client, ca_expires.is_some()).await
         };
         let ((), published) = tokio::join!(record, ask);
         let has_failed_tls = outcome.is_err_and(|it| it.reason == Reason::Tls);

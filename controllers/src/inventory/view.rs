@@ -23,14 +23,14 @@ pub enum Update<T> {
 #[derive(PartialEq)]
 pub struct ClusterSecret {
     member: Member,
-    is_gateway_addons: bool,
+    belongs_to_gateway_addon: bool,
 }
 
 impl ClusterSecret {
     pub fn read(secret: Secret) -> Self {
         Self {
             member: Member::from_secret(&secret),
-            is_gateway_addons: SecretView::from(&secret).is_gateway_addons(),
+            belongs_to_gateway_addon: SecretView::from(&secret).belongs_to_gateway_addon(),
         }
     }
 }
@@ -147,7 +147,7 @@ impl HubView {
             || (!self.clusters.is_known() && stored.is_some_and(row::has_managed_cluster));
         match self.secrets.get(name) {
             Some(secret) if !is_managed => return Some(self.secret_row(secret)),
-            Some(secret) if !secret.is_gateway_addons => {
+            Some(secret) if !secret.belongs_to_gateway_addon => {
                 let mut row = self.secret_row(secret);
                 row.insert(row::HIDES_MANAGED_CLUSTER.into(), true.into());
                 return Some(row);

@@ -113,7 +113,7 @@ impl PublishContext {
         let secrets = Api::<Secret>::namespaced(client.clone(), &seen.namespace);
         let secret = found(secrets.get(&seen.name).await)?;
         let managed = match secret.as_ref().map(SecretView::from) {
-            Some(secret) if secret.is_cluster() && !secret.is_gateway_addons() => None,
+            Some(secret) if secret.is_cluster() && !secret.belongs_to_gateway_addon() => None,
             _ => found(Api::all(client.clone()).get(&seen.name).await)?,
         };
         Ok(version(Cluster::from_objects(secret, managed).as_ref()) == seen.version)

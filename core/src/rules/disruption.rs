@@ -89,13 +89,14 @@ pub fn changes_id(old_annotations: &Labels, new_annotations: &Labels) -> bool {
 
 /// How a create (no `old`) or an update of a Secret would send a cluster's traffic elsewhere.
 pub fn reroute(old: Option<SecretView<'_>>, new: SecretView<'_>) -> Option<Disruption> {
-    let claims_name = |secret: &SecretView<'_>| secret.is_cluster() && !secret.is_gateway_addons();
+    let claims_name =
+        |secret: &SecretView<'_>| secret.is_cluster() && !secret.belongs_to_gateway_addon();
     let is_tunnelled =
         |secret: SecretView<'_>| secret.label(label::ENDPOINT_TYPE) == Some("ClusterProxy");
     let Some(old) = old.filter(claims_name) else {
         return claims_name(&new).then_some(Disruption::OverManagedCluster);
     };
-    let leaves = new.is_gateway_addons() || is_tunnelled(new) && !is_tunnelled(old);
+    let leaves = new.belongs_to_gateway_addon() || is_tunnelled(new) && !is_tunnelled(old);
     (new.is_cluster() && leaves).then_some(Disruption::AwayFromEndpoint)
 }
 

@@ -117,7 +117,10 @@ async fn clusters_to_save(hub: &Hub<'_>, results: &Results) -> Result<Vec<Cluste
     clusters.retain(|cluster| {
         let why = if cluster.annotation(annotation::TRIAL_FOR).is_some() {
             return false;
-        } else if cluster.secret().is_none_or(|it| it.is_gateway_addons()) {
+        } else if cluster
+            .secret()
+            .is_none_or(|it| it.belongs_to_gateway_addon())
+        {
             "it joined through OCM, and has to join a new hub again"
         } else if cluster.is_terminating() {
             "it is being detached"

@@ -58,7 +58,7 @@ impl<'a> Registration<'a> {
         let secret = optional(hub.secrets().get(name).await).context("cannot read the registry")?;
         let secret = secret.as_ref().map(SecretView::from);
         ensure!(
-            secret.is_none_or(|secret| !secret.is_cluster() || secret.is_gateway_addons()),
+            secret.is_none_or(|secret| !secret.is_cluster() || secret.belongs_to_gateway_addon()),
             "the name is taken by a cluster whose credential the hub keeps; {TAKEN}"
         );
         let current = found(hub.managed_clusters().get(name).await)?;

@@ -242,7 +242,7 @@ impl<'a> Joiner<'a> {
                     .await
                 {
                     Err(Error::NameOfAnotherCluster) if self.options.replace => {
-                        if SecretView::from(&*stored).is_gateway_addons() {
+                        if SecretView::from(&*stored).belongs_to_gateway_addon() {
                             return Err(Error::NameOfOcmCluster);
                         }
                         deadline

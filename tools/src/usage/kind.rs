@@ -62,7 +62,7 @@ impl Kind {
             json,
             labels: metadata.get("labels"),
             user: &user,
-            is_in_registry: user.namespace.as_deref() == Some(registry),
+            is_in_registry_namespace: user.namespace.as_deref() == Some(registry),
         };
         let workloads = self.workloads.map(|read| read(object));
         (user, workloads.unwrap_or_default())
@@ -95,7 +95,7 @@ pub struct Object<'a> {
     pub labels: Node<'a>,
     pub user: &'a User,
     /// Whether it was read for an entry in the registry namespace, beside the clusters' own Secrets.
-    pub is_in_registry: bool,
+    pub is_in_registry_namespace: bool,
 }
 
 /// What one object has been found to refer to so far.

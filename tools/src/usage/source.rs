@@ -15,7 +15,7 @@ pub struct Source {
     pub resource: String,
     /// `None` if every namespace is read.
     pub namespace: Option<String>,
-    is_in_registry: bool,
+    is_in_registry_namespace: bool,
     reader: Reader,
 }
 
@@ -38,7 +38,7 @@ impl Source {
             group: group.into(),
             resource: resource.into(),
             namespace: None,
-            is_in_registry: false,
+            is_in_registry_namespace: false,
             reader,
         }
     }
@@ -78,7 +78,7 @@ impl Source {
             for &namespace in &namespaces {
                 sources.extend(kinds(tool, Scope::EntryNamespaces).map(|kind| Self {
                     namespace: Some(namespace.into()),
-                    is_in_registry: namespace == registry,
+                    is_in_registry_namespace: namespace == registry,
                     ..Self::of(kind)
                 }));
             }
@@ -118,7 +118,7 @@ impl Source {
             json,
             labels: metadata.get("labels"),
             user: &user,
-            is_in_registry: self.is_in_registry,
+            is_in_registry_namespace: self.is_in_registry_namespace,
         };
         let mut found = References::default();
         let read = match &self.reader {

@@ -132,7 +132,8 @@ async fn hooks_and_rights_come_and_go_with_their_entries_and_copies_outlast_an_u
         Value::from_iter(added),
         json!([
             ["argocd.kubectl-fleet.dev", ["argocd"]],
-            ["copies.kubectl-fleet.dev", ["argocd", "flux-system"]]
+            ["copies.kubectl-fleet.dev", ["argocd", "flux-system"]],
+            ["draining.kubectl-fleet.dev", null]
         ])
     );
     has_rights(
