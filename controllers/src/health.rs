@@ -58,16 +58,16 @@ impl HealthController {
         settings: Settings,
         context: Context,
         is_current: Arc<AtomicBool>,
-        registry: &mut Registry,
+        metrics: &mut Registry,
     ) -> Self {
         let help = "Whether the member accepts its stored credential";
         Self {
             settings,
             context,
             is_current,
-            up: ClusterGauge::register(registry, "fleet_member_up", help),
+            up: ClusterGauge::register(metrics, "fleet_member_up", help),
             ca_expiry: ClusterGauge::register(
-                registry,
+                metrics,
                 "fleet_member_ca_expiry_timestamp_seconds",
                 "When the last of a member's stored CAs ends",
             ),

@@ -59,7 +59,7 @@ fn find_clusters(object: Object<'_>, found: &mut References) -> Result<(), Strin
         if let Some(cluster) = secret.strip_prefix(FluxCopy.prefix()) {
             found.insert(cluster);
         }
-        // An object beside the clusters' own Secrets can name one of those instead of a copy.
+        // An object in the registry namespace can name a cluster's own Secret instead of a copy.
         if object.is_in_registry_namespace {
             found.keys.push(Key::RegistrySecret(secret.into()));
         }

@@ -69,6 +69,7 @@ pub(super) fn refuse_if_used(
         first_few(uses, USERS_NAMED),
         how.consequence(),
     );
+    // The refusal prints each of these after the word "To".
     let mut ways_out = vec![match cluster_to_drain {
         Some(cluster) => format!(
             "retire it, run `kubectl fleet detach {cluster} --drain`; --keep-workloads leaves what they deployed"
