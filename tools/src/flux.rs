@@ -29,7 +29,7 @@ pub(crate) static DESCRIPTION: Description = Description {
             group: "kustomize.toolkit.fluxcd.io",
             resource: "kustomizations",
             name: "Kustomization.kustomize.toolkit.fluxcd.io",
-            scope: Scope::EntryNamespaces,
+            scope: Scope::ConfiguredNamespaces,
             read: find_clusters,
             workloads: Some(kustomization_workloads),
             ..Kind::DEFAULTS
@@ -38,7 +38,7 @@ pub(crate) static DESCRIPTION: Description = Description {
             group: "helm.toolkit.fluxcd.io",
             resource: "helmreleases",
             name: "HelmRelease.helm.toolkit.fluxcd.io",
-            scope: Scope::EntryNamespaces,
+            scope: Scope::ConfiguredNamespaces,
             read: find_clusters,
             workloads: Some(common_workloads),
             ..Kind::DEFAULTS

@@ -26,7 +26,7 @@ pub enum WatchedObject {
 pub struct Member {
     pub target: ProbeTarget,
     pub verdict: Option<String>,
-    pub version: Option<Version>,
+    pub kubernetes_version: Option<Version>,
 }
 
 /// What a probe needs: a Secret's address and credential, or a ManagedCluster's status.
@@ -66,7 +66,7 @@ impl WatchedObject {
         }
         let verdict = cluster.health().map(str::to_owned);
         let annotations = cluster.metadata().annotations.as_ref();
-        let version = annotations.and_then(Version::recorded_in);
+        let kubernetes_version = annotations.and_then(Version::recorded_in);
         let target = match cluster {
             Cluster::Secret(secret) => ProbeTarget::Secret(pack(*secret)),
             Cluster::Managed { mut cluster, .. } => {
@@ -77,7 +77,7 @@ impl WatchedObject {
         Self::Member(Arc::new(Member {
             target,
             verdict,
-            version,
+            kubernetes_version,
         }))
     }
 

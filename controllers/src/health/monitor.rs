@@ -45,7 +45,8 @@ struct State {
     up: Series,
     ca_expiry: Series,
     guards: StaleGuards,
-    /// Held while the stored verdict may be wrong: an earlier leader wrote it, or our write failed.
+    /// Held while the stored verdict may be wrong: it dates from when the cache was stale, as at the
+    /// start of leadership; our write of a new one failed; or overload spoiled two probes in a row.
     stale: Option<StaleGuard>,
     /// Whether the last probe failed through this process's own overload.
     was_overloaded: bool,
@@ -218,7 +219,8 @@ impl Monitor {
             .ok()
             .filter(|_| matches!(probed.target, ProbeTarget::Secret(_)));
         let version = proof.and_then(|proof| proof.version.as_ref());
-        let version = version.filter(|&version| recorded.version.as_ref() != Some(version));
+        let version =
+            version.filter(|&version| recorded.kubernetes_version.as_ref() != Some(version));
         let has_changed = recorded.verdict.as_deref() != Some(verdict);
         if !has_changed && version.is_none() {
             return Ok(());

@@ -16,7 +16,7 @@ pub(super) const KINDS: &[Kind] = &[
         resource: "secrets",
         name: "Secret",
         version: Some("v1"),
-        scope: Scope::EntryNamespaces,
+        scope: Scope::ConfiguredNamespaces,
         selector: Some(secret::SELECTOR),
         read: read_secret,
         ..Kind::DEFAULTS
@@ -37,7 +37,9 @@ pub const APPLICATIONS: Kind = Kind {
 
 /// Where to read the cluster Secrets of each Argo CD that has an entry.
 pub fn secret_sources(integrations: &Integrations) -> Vec<Source> {
-    let kinds = KINDS.iter().filter(|it| it.scope == Scope::EntryNamespaces);
+    let kinds = KINDS
+        .iter()
+        .filter(|it| it.scope == Scope::ConfiguredNamespaces);
     let namespaces = integrations.namespaces_of(Tool::ArgoCd);
     let of_kind = |kind| {
         namespaces

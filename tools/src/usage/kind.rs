@@ -83,7 +83,7 @@ pub enum Scope {
     /// In every namespace, once `integrations.yaml` has an entry for the tool.
     AllNamespacesIfConfigured,
     /// In the namespace of each entry for the tool.
-    EntryNamespaces,
+    ConfiguredNamespaces,
     /// Nowhere, since they use no cluster. Only their deletion matters.
     Never,
 }

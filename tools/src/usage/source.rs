@@ -76,7 +76,7 @@ impl Source {
         for &tool in Tool::ALL {
             let namespaces = integrations.namespaces_of(tool);
             for &namespace in &namespaces {
-                sources.extend(kinds(tool, Scope::EntryNamespaces).map(|kind| Self {
+                sources.extend(kinds(tool, Scope::ConfiguredNamespaces).map(|kind| Self {
                     namespace: Some(namespace.into()),
                     is_in_registry_namespace: namespace == registry,
                     ..Self::of(kind)
