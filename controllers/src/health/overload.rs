@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-/// How many times a timer wakes within the time limit. Each wake-up may have to wait for the CPU.
-/// A probe wakes about ten times, so this timer is delayed at least as much as the probe.
+/// A timer runs beside the probe, and its lateness measures the wait for the CPU. It wakes this many
+/// times within the limit, which is more often than a probe does, so it is delayed at least as much.
 const TICKS: u32 = 20;
 
 /// Runs `work`. The `bool` is true if this process lost more than half of `limit` waiting for the
