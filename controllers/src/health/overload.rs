@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-/// A timer runs beside the probe, and its lateness measures the wait for the CPU. It wakes this many
-/// times within the limit, which is more often than a probe does, so it is delayed at least as much.
+/// How many times a timer wakes during the probe's timeout. The timer's total lateness measures how
+/// long this process waited for the CPU. The timer wakes more often than the probe, so a CPU
+/// shortage delays the timer at least as much as the probe.
 const TICKS: u32 = 20;
 
 /// Runs `work`. The `bool` is true if this process lost more than half of `limit` waiting for the
