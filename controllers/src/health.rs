@@ -1,7 +1,7 @@
 //! The `health` controller: probes each member, and records the verdict on the hub.
 //!
-//! Each member has a task and a timer to itself, so one that hangs delays no other, as long as
-//! there is room for more probes at once.
+//! Each member has a task and a timer to itself, so one that hangs delays no other, unless
+//! `PROBES_AT_ONCE` probes are already running.
 
 mod ca;
 mod freshness;

@@ -7,6 +7,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::future::ready;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ use futures::future::Either;
 use futures::stream::{self, Stream, StreamExt};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, ResourceExt};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use crate::api::{Revision, decode, query_failure, secrets_in};
 use crate::copies::token_in;
@@ -31,8 +32,6 @@ use crate::single_flight::SingleFlight;
 /// A replay waits about a second for the API server's bookmark. So few Secrets are listed sooner.
 const ALWAYS_LISTED: usize = 100;
 const REPLAY_PATIENCE: Duration = Duration::from_secs(4);
-/// On an etcd that reports no progress every replay fails, so after one has, lists decide for this long.
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 /// Some Secrets of one namespace.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -66,7 +65,9 @@ struct Index {
     /// Whether a watch keeps `table`. If not, each answer leaves what it has learned there.
     is_watched: bool,
     lists: SingleFlight<Arc<Table>>,
-    last_timeout: Mutex<Option<Instant>>,
+    /// On an etcd that reports no progress every replay times out. A command has little time, so it
+    /// only lists after that. A controller tries each time, since its machine may just have been busy.
+    has_given_up_replays: AtomicBool,
 }
 
 /// An index for each place. A command fills them as it asks, and a controller [follows](Self::follow).
@@ -124,12 +125,10 @@ impl Holdings {
             REPLAY_PATIENCE.min(registry.options.timeout / 8),
         );
         let mut replayed = None;
-        let is_paused =
-            lock(&index.last_timeout).is_some_and(|it| it.elapsed() < PAUSE_AFTER_FAILURE);
-        if !is_paused {
+        if !index.has_given_up_replays.load(Relaxed) {
             match timeout(patience, index.replay(hub, &is_wanted)).await {
                 Ok(found) => replayed = found,
-                Err(_) => *lock(&index.last_timeout) = Some(Instant::now()),
+                Err(_) => index.has_given_up_replays.store(!index.is_watched, Relaxed),
             }
         }
         let found = match replayed {
@@ -153,7 +152,7 @@ impl Index {
             table: Mutex::default(),
             is_watched,
             lists: SingleFlight::default(),
-            last_timeout: Mutex::default(),
+            has_given_up_replays: AtomicBool::new(false),
         })
     }
 

@@ -45,8 +45,9 @@ struct State {
     up: Series,
     ca_expiry: Series,
     guards: StaleGuards,
-    /// Held while the stored verdict may be wrong: it dates from when the cache was stale, as at the
-    /// start of leadership; our write of a new one failed; or overload spoiled two probes in a row.
+    /// Held while the stored verdict may be wrong, for any of three reasons: the verdict dates from
+    /// when the cache was stale (as at the start of leadership), writing a new verdict failed, or
+    /// overload spoiled two probes in a row.
     stale: Option<StaleGuard>,
     /// Whether the last probe failed through this process's own overload.
     was_overloaded: bool,
