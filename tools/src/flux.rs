@@ -91,7 +91,7 @@ fn common_workloads(object: Object<'_>) -> Workloads {
     Workloads {
         targets: target.into_iter().collect(),
         why_kept: (suspend.decode() == Some(true)).then_some("it is suspended"),
-        orphaning: Some(json!({"spec": {"suspend": true}})),
+        keep_workloads_patch: Some(json!({"spec": {"suspend": true}})),
         how_to_keep: "set its spec.suspend, in its source too",
         depends_on: depends_on.collect(),
         ..Workloads::default()

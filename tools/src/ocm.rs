@@ -72,7 +72,9 @@ fn manifest_work_workloads(work: Object<'_>) -> Workloads {
             .collect(),
         why_kept: orphans.then_some("its deleteOption is Orphan"),
         how_to_keep: "set its spec.deleteOption.propagationPolicy to Orphan",
-        orphaning: Some(json!({"spec": {"deleteOption": {"propagationPolicy": "Orphan"}}})),
+        keep_workloads_patch: Some(
+            json!({"spec": {"deleteOption": {"propagationPolicy": "Orphan"}}}),
+        ),
         ..Workloads::default()
     }
 }

@@ -120,7 +120,7 @@ pub struct Workloads {
     /// Why they would stay if the object were deleted now. `None` if they would go with it.
     pub why_kept: Option<&'static str>,
     /// The merge patch that makes them stay, if the tool has one.
-    pub orphaning: Option<Value>,
+    pub keep_workloads_patch: Option<Value>,
     /// How a person makes them outlast an edit that takes the object off a cluster.
     pub how_to_keep: &'static str,
     pub owner: Option<Owner>,

@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-/// How many times a timer wakes during the probe's timeout. The timer's total lateness measures how
-/// long this process waited for the CPU. The timer wakes more often than the probe, so a CPU
-/// shortage delays the timer at least as much as the probe.
+/// How many times a timer wakes during the probe's timeout. Each wake-up has to wait for the CPU.
+/// During one probe the timer wakes more times than the probe does, so it loses at least as much time.
 const TICKS: u32 = 20;
 
 /// Runs `work`. The `bool` is true if this process lost more than half of `limit` waiting for the

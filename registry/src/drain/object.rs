@@ -100,7 +100,11 @@ impl<'a> Object<'a> {
         step: &Step,
         dry_run: DryRun,
     ) -> std::result::Result<Option<String>, Error> {
-        let mut patch = step.workloads.orphaning.clone().unwrap_or_default();
+        let mut patch = step
+            .workloads
+            .keep_workloads_patch
+            .clone()
+            .unwrap_or_default();
         patch["metadata"]["resourceVersion"] = json!(step.version);
         let request =
             (self.requests).patch(&self.user.name, &dry_run.patch(), &Patch::Merge(patch));

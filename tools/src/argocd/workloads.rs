@@ -208,7 +208,7 @@ pub(super) fn application_workloads(application: Object<'_>) -> Workloads {
             status,
         ))],
         why_kept: (!cascades(metadata)).then_some("it has no resources finalizer"),
-        orphaning: Some(json!({"metadata": {"finalizers": others}})),
+        keep_workloads_patch: Some(json!({"metadata": {"finalizers": others}})),
         how_to_keep: match set_of(metadata) {
             Some(_) => "set spec.syncPolicy.preserveResourcesOnDeletion on its set",
             None => "take its resources finalizer off, in its source too",

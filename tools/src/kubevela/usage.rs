@@ -122,7 +122,7 @@ fn application_workloads(application: Object<'_>) -> Workloads {
         how_to_keep: "give it a garbage-collect policy with keepLegacyResource",
         selects_by_label,
         why_kept: orphans.then_some("it has the finalizer that orphans them"),
-        orphaning: Some(json!({"metadata": {"finalizers": finalizers}})),
+        keep_workloads_patch: Some(json!({"metadata": {"finalizers": finalizers}})),
         ..Workloads::default()
     }
 }

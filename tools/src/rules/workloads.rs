@@ -65,7 +65,7 @@ pub struct Removal {
     /// Its allowance counts too.
     pub owner: Option<Owner>,
     kind: &'static Kind,
-    orphaning: Option<Value>,
+    keep_workloads_patch: Option<Value>,
     allowance: Allowance,
 }
 
@@ -108,7 +108,7 @@ impl Removal {
             targets: workloads.targets,
             owner: workloads.owner,
             kind,
-            orphaning: workloads.orphaning,
+            keep_workloads_patch: workloads.keep_workloads_patch,
             allowance: Allowance::of(metadata),
         })
     }
@@ -121,7 +121,7 @@ impl Held<'_> {
             user,
             owner,
             kind,
-            orphaning,
+            keep_workloads_patch,
             allowance,
             ..
         } = self.removal;
@@ -159,7 +159,7 @@ impl Held<'_> {
             _ if is_generated => Some(format!(
                 "keep them and their Applications, run: kubectl delete {set} --cascade=orphan"
             )),
-            _ => (orphaning.as_ref()).map(|patch| {
+            _ => (keep_workloads_patch.as_ref()).map(|patch| {
                 format!("keep them, first run: kubectl patch {itself} --type merge -p '{patch}'")
             }),
         };
