@@ -327,7 +327,7 @@ async fn rotate_spares_a_token_that_it_did_not_make_or_that_a_copy_holds() -> Re
     registry.store("foreign", member, |_| {}).await?;
     registry
         .fleet("rotate foreign")
-        .fails("join --overwrite")
+        .fails("--overwrite --service-account")
         .await?;
 
     registry
