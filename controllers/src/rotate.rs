@@ -1,8 +1,7 @@
 //! The `rotate` controller: replaces each minted token when it is old.
 //!
-//! The replacement is the registry's, as for `kubectl fleet rotate`. This decides when, and comes
-//! back to an earlier token that it had to leave valid. It keeps no record of those: whenever it
-//! first sees a token, it looks on the member for the one before.
+//! The controller only decides when. The steps of a rotation are in `fleet_registry::rotate`, which
+//! `kubectl fleet rotate` uses too.
 
 mod rotator;
 
@@ -53,18 +52,19 @@ pub struct RotateController {
 }
 
 impl RotateController {
-    pub fn new(settings: Settings, context: Context, registry: &mut Registry) -> Self {
+    pub fn new(settings: Settings, context: Context, metrics: &mut Registry) -> Self {
         Self {
             settings,
             context,
-            metrics: Metrics::register(registry),
+            metrics: Metrics::register(metrics),
         }
     }
 
     async fn follow(&self, hub: Arc<Hub>) -> anyhow::Result<()> {
         let mut events = watch::secrets(&hub.policy, |secret| Token::of(&secret));
+        // An index of which Secrets hold which token. A rotation consults it before revoking a token.
         let holdings = Arc::<Holdings>::default();
-        let mut following = pin!(holdings.follow(&hub.policy));
+        let mut holdings_watch = pin!(holdings.follow(&hub.policy));
         let rotator = Rotator::new(
             self.settings,
             Arc::clone(&hub),
@@ -76,7 +76,7 @@ impl RotateController {
         loop {
             let event = tokio::select! {
                 event = events.next() => event.context("the registry's watch ended")?,
-                () = &mut following => bail!("the watch of the tokens ended"),
+                () = &mut holdings_watch => bail!("the watch of the tokens ended"),
                 crash = workers.crash() => return Err(crash),
             };
             let names = match event {
@@ -86,7 +86,7 @@ impl RotateController {
             for name in names {
                 let token = tokens.get(&name).cloned().flatten();
                 workers.set(&name, token, |token| {
-                    Arc::clone(&rotator).keep(name.clone(), token)
+                    Arc::clone(&rotator).rotate_repeatedly(name.clone(), token)
                 });
             }
         }

@@ -130,9 +130,9 @@ pub async fn is_own(registry: &Registry, cluster: &Cluster) -> Result<bool> {
     Ok(stored.is_some_and(|it| Minted::of(it).is_some_and(|token| names.owns(it, &token))))
 }
 
-/// Looks on the member for the token that the cluster's own replaced. A rotation leaves that one
-/// valid if it is cut off, or if a copy does not follow in time.
-pub async fn unfinished<'a>(
+/// Looks on the member for the token that the cluster had before its current one. That token is
+/// still valid if the rotation was interrupted, or if a copy did not get the new token in time.
+pub async fn find_unrevoked_predecessor<'a>(
     registry: &'a Registry,
     cluster: &'a Cluster,
     admin: Option<&Access>,

@@ -4,7 +4,7 @@
 mod arrival;
 mod cluster_edit;
 mod in_use;
-pub(crate) mod leave;
+pub(crate) mod leave_annotation;
 mod selector;
 mod tool_secret;
 mod workloads;
@@ -13,7 +13,7 @@ pub use self::{
     arrival::sets_selecting,
     cluster_edit::{ClusterEdit, Consequences},
     in_use::{all_users, require_secret_unused, require_unused},
-    leave::{asked_for, leave_value},
+    leave_annotation::{asked_for, leave_value},
     selector::{Edited, require_sets_acknowledged, sets_of},
     tool_secret::{Evidence, SecretWrite, Verdict},
     workloads::{Allowance, ENDS_THE_GUARD, Held, Removal, Via, refuse_while_draining},

@@ -1,4 +1,8 @@
-//! One cluster's task: wait until its token is old, rotate it, and see the earlier one revoked.
+//! The task for one cluster. It does two kinds of work:
+//!
+//! - A *rotation* replaces the cluster's token once that is old, and revokes the previous token.
+//! - A *cleanup* revokes a previous token that an interrupted rotation has left valid. The task runs
+//!   a cleanup whenever it sees a token for the first time.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,10 +23,11 @@ use crate::capi;
 use crate::hub::{Hub, reference};
 use crate::runtime::{AddMetric, Backoff, ClusterGauge, Key};
 
-/// Also how often the wall clock is read, since timers stand still while a machine is suspended.
+/// A task wakes at least this often to read the wall clock, because timers stand still while a
+/// machine is suspended.
 const LONGEST_WAIT: Duration = Duration::from_hours(1);
-/// A new leader looks at every member for a token that its forerunner left.
-const CHECKS_AT_ONCE: usize = 32;
+/// Limits the cleanups that run together, because a new leader starts one for every cluster.
+const CLEANUPS_AT_ONCE: usize = 32;
 const ACTION: &str = "Rotate";
 
 #[derive(Clone)]
@@ -33,19 +38,19 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn register(registry: &mut prometheus_client::registry::Registry) -> Self {
+    pub fn register(metrics: &mut prometheus_client::registry::Registry) -> Self {
         Self {
             created: ClusterGauge::register(
-                registry,
+                metrics,
                 "fleet_member_token_created_timestamp_seconds",
                 "When the member's token was minted",
             ),
             failures: ClusterGauge::register(
-                registry,
+                metrics,
                 "fleet_member_token_rotation_failures",
                 "Failures in a row to replace the member's token, or to revoke the earlier one",
             ),
-            rotations: registry.add("fleet_token_rotations", "Rotations that ended well"),
+            rotations: metrics.add("fleet_token_rotations", "Rotations that ended well"),
         }
     }
 }
@@ -55,19 +60,25 @@ pub struct Rotator {
     hub: Arc<Hub>,
     holdings: Arc<Holdings>,
     metrics: Metrics,
-    /// When the next rotation may start. Its lock is the queue.
+    /// When the next rotation may start. Tasks line up for their rotations by waiting on this mutex.
     next_start: Mutex<Instant>,
-    checks: Semaphore,
+    cleanups: Semaphore,
 }
 
-/// How one try ended.
-enum Tried {
-    /// Nothing more is to be done until the token changes or is old.
+#[derive(Clone, Copy, PartialEq)]
+enum Work {
+    Rotation,
+    Cleanup,
+}
+
+/// How an attempt at a rotation or a cleanup ended.
+enum Outcome {
+    /// Nothing is left to do until the token changes or grows old.
     Done,
-    /// A rotation or a revocation is due, and has failed.
+    /// The token could not be replaced, or the previous token could not be revoked.
     Failed,
-    /// It is not known whether one is due.
-    Unknown(anyhow::Error),
+    /// The hub or the member could not be read, so the task does not know whether work is left.
+    Unreadable(anyhow::Error),
 }
 
 impl Rotator {
@@ -83,57 +94,56 @@ impl Rotator {
             holdings,
             metrics,
             next_start: Mutex::new(Instant::now()),
-            checks: Semaphore::new(CHECKS_AT_ONCE),
+            cleanups: Semaphore::new(CLEANUPS_AT_ONCE),
         }
     }
 
-    /// Runs until the cluster has gone, or has no minted token.
-    pub async fn keep(self: Arc<Self>, name: String, mut latest: Receiver<Token>) {
-        let (created, failing) = (
+    /// Rotates the cluster's token whenever it is old. Returns when the cluster is deleted or stops
+    /// using a minted token.
+    pub async fn rotate_repeatedly(self: Arc<Self>, name: String, mut latest: Receiver<Token>) {
+        let (created_gauge, failures_gauge) = (
             self.metrics.created.series(&name),
             self.metrics.failures.series(&name),
         );
         let mut retry = Backoff::new(self.settings.rotate_spacing, LONGEST_WAIT);
-        // The token that has been dealt with, and whether it was old by then.
-        let (mut settled, mut failures) = (None, 0);
+        let mut last_finished_job = None;
+        let mut failures = 0;
         loop {
             let token = latest.borrow_and_update().clone();
-            created.set(token.created.as_second());
+            created_gauge.set(token.created.as_second());
             let time_left = token.time_left(self.settings.rotate_after);
-            let state = Some((token.name, token.owner, time_left.is_zero()));
-            let mut wait = if time_left.is_zero() {
-                LONGEST_WAIT
-            } else {
-                time_left.min(LONGEST_WAIT)
+            let (work, mut wait) = match time_left.is_zero() {
+                true => (Work::Rotation, LONGEST_WAIT),
+                false => (Work::Cleanup, time_left.min(LONGEST_WAIT)),
             };
-            if settled != state {
-                let tried = async {
-                    let _turn = self.turn(time_left.is_zero()).await?;
-                    // Boxed, or each task would keep room for a rotation while it waits.
-                    Box::pin(self.try_once(&name, time_left.is_zero())).await
+            let job = Some((work, token.name, token.owner));
+            if job != last_finished_job {
+                let attempt = async {
+                    let _permit = self.wait_for_turn(work).await?;
+                    // Boxing frees the attempt's memory while this task sleeps.
+                    Box::pin(self.attempt(&name, work)).await
                 };
-                let tried = tried.await;
-                match tried.unwrap_or_else(Tried::Unknown) {
-                    Tried::Done => {
-                        (settled, failures) = (state, 0);
+                match attempt.await.unwrap_or_else(Outcome::Unreadable) {
+                    Outcome::Done => {
+                        (last_finished_job, failures) = (job, 0);
                         retry.reset();
                     }
-                    Tried::Failed => {
+                    Outcome::Failed => {
                         failures += 1;
                         wait = wait.min(retry.next_delay());
                     }
-                    Tried::Unknown(error) => {
+                    Outcome::Unreadable(error) => {
                         tracing::info!(
                             cluster = name,
                             error = explain(error.as_ref()),
                             "cannot check the tokens; will retry"
                         );
-                        failures += i64::from(time_left.is_zero());
+                        failures += i64::from(work == Work::Rotation);
                         wait = wait.min(retry.next_delay());
                     }
                 }
             }
-            failing.set(failures);
+            failures_gauge.set(failures);
             if let Ok(Err(_)) = timeout(wait, latest.changed()).await {
                 break;
             }
@@ -145,10 +155,11 @@ impl Rotator {
             .forget(&Key::namespaced(policy.namespace(), name));
     }
 
-    /// Waits until a rotation or a check may start. A check holds the permit.
-    async fn turn(&self, seems_old: bool) -> Result<Option<SemaphorePermit<'_>>> {
-        if !seems_old {
-            return Ok(Some(self.checks.acquire().await?));
+    /// A cleanup waits for a permit, which this returns. A rotation needs no permit, and waits until
+    /// `--rotate-spacing` has passed since the start of the last rotation.
+    async fn wait_for_turn(&self, work: Work) -> Result<Option<SemaphorePermit<'_>>> {
+        if work == Work::Cleanup {
+            return Ok(Some(self.cleanups.acquire().await?));
         }
         let mut next_start = self.next_start.lock().await;
         sleep_until(*next_start).await;
@@ -156,23 +167,24 @@ impl Rotator {
         Ok(None)
     }
 
-    /// Goes by what the hub has at this moment.
-    async fn try_once(&self, name: &str, seems_old: bool) -> Result<Tried> {
+    /// Reads the cluster again first, because its token may have changed while the task waited.
+    async fn attempt(&self, name: &str, work: Work) -> Result<Outcome> {
         let (mut registry, started) = (self.hub.registry(), Instant::now());
         registry.holdings = Arc::clone(&self.holdings);
         let cluster = match registry.deadline().run(registry.cluster(name)).await {
-            Err(Error::NoSuchCluster { .. }) => return Ok(Tried::Done),
+            Err(Error::NoSuchCluster { .. }) => return Ok(Outcome::Done),
             other => other?,
         };
         let Cluster::Secret(secret) = &cluster else {
-            return Ok(Tried::Done);
+            return Ok(Outcome::Done);
         };
         let Some(token) = Token::of(secret) else {
-            return Ok(Tried::Done);
+            return Ok(Outcome::Done);
         };
-        let is_old = seems_old && token.time_left(self.settings.rotate_after).is_zero();
+        let is_old =
+            work == Work::Rotation && token.time_left(self.settings.rotate_after).is_zero();
         let (about, events) = (reference(&cluster), &self.hub.context.events);
-        if let Some(why) = reason_to_leave(&registry, &cluster, &token).await? {
+        if let Some(why) = why_not_rotate(&registry, &cluster, &token).await? {
             if is_old {
                 events
                     .warning(
@@ -183,80 +195,88 @@ impl Rotator {
                     )
                     .await;
             }
-            return Ok(Tried::Done);
+            return Ok(Outcome::Done);
         }
 
-        let (outcome, done) = if is_old {
-            let outcome = self.rotate(&registry, &cluster).await;
-            (outcome, format!("replaced its token {}", token.name))
+        let (result, success_note) = if is_old {
+            let result = self.rotate(&registry, &cluster).await;
+            (result, format!("replaced its token {}", token.name))
         } else {
-            let Some(earlier) = self.unfinished(&registry, &cluster).await? else {
-                return Ok(Tried::Done);
+            let Some(previous) = self.find_unrevoked_predecessor(&registry, &cluster).await? else {
+                return Ok(Outcome::Done);
             };
-            let outcome = earlier.revoke().await;
-            let outcome = outcome.context("its earlier token is not revoked");
+            let result = previous.revoke().await;
+            let result = result.context("its earlier token is not revoked");
             (
-                outcome,
+                result,
                 format!("finished the rotation to its token {}", token.name),
             )
         };
         self.hub
             .context
-            .record_reconcile(outcome.is_ok(), started.elapsed());
-        if let Err(error) = outcome {
+            .record_reconcile(result.is_ok(), started.elapsed());
+        if let Err(error) = result {
             let note = format!("will try again after this: {}", explain(error.as_ref()));
             events
                 .warning(&about, ACTION, "RotationFailed", &note)
                 .await;
-            return Ok(Tried::Failed);
+            return Ok(Outcome::Failed);
         }
         self.metrics.rotations.inc();
-        events.normal(&about, ACTION, "Rotated", &done).await;
-        Ok(Tried::Done)
+        events
+            .normal(&about, ACTION, "Rotated", &success_note)
+            .await;
+        Ok(Outcome::Done)
     }
 
     async fn rotate(&self, registry: &Registry, cluster: &Cluster) -> Result<()> {
-        let outcome = Box::pin(rotate::rotate(registry, cluster, None, DryRun::None)).await;
-        let Some(admin) = self.admin_after(&outcome, cluster).await? else {
-            return Ok(outcome?);
-        };
-        Ok(Box::pin(rotate::rotate(
-            registry,
-            cluster,
-            Some(&admin),
-            DryRun::None,
-        ))
-        .await?)
+        let result = Box::pin(rotate::rotate(registry, cluster, None, DryRun::None)).await;
+        match self.admin_login_if_needed(&result, cluster).await? {
+            Some(admin) => Ok(Box::pin(rotate::rotate(
+                registry,
+                cluster,
+                Some(&admin),
+                DryRun::None,
+            ))
+            .await?),
+            None => Ok(result?),
+        }
     }
 
-    async fn unfinished<'a>(
+    async fn find_unrevoked_predecessor<'a>(
         &self,
         registry: &'a Registry,
         cluster: &'a Cluster,
     ) -> Result<Option<rotate::Predecessor<'a>>> {
-        let found = rotate::unfinished(registry, cluster, None).await;
-        Ok(match (self.admin_after(&found, cluster).await?, found) {
-            (Some(admin), _) => rotate::unfinished(registry, cluster, Some(&admin)).await?,
-            // A token that may not manage tokens has not rotated itself.
+        let found = rotate::find_unrevoked_predecessor(registry, cluster, None).await;
+        let admin = self.admin_login_if_needed(&found, cluster).await?;
+        Ok(match (admin, found) {
+            (Some(admin), _) => {
+                rotate::find_unrevoked_predecessor(registry, cluster, Some(&admin)).await?
+            }
+            // The stored token lacks the permission to manage tokens. So this controller can never
+            // have started a rotation on that member, and has nothing to clean up.
             (None, Err(Error::StoredTooWeak(cause))) if cause.has_code(403) => None,
             (None, found) => found?,
         })
     }
 
-    /// Cluster API's login for the member, if it has one and its own token did not suffice.
-    async fn admin_after<T>(
+    /// If `result` failed because the stored token lacks permissions, returns the administrator's
+    /// login that Cluster API keeps for the member. `None` for members from elsewhere.
+    async fn admin_login_if_needed<T>(
         &self,
-        outcome: &Result<T, Error>,
+        result: &Result<T, Error>,
         cluster: &Cluster,
     ) -> Result<Option<Access>> {
-        match outcome {
+        match result {
             Err(Error::StoredTooWeak(_)) => capi::admin_of(&self.hub, cluster).await,
             _ => Ok(None),
         }
     }
 }
 
-async fn reason_to_leave(
+/// Explains why the controller must not replace this token. `None` if it may.
+async fn why_not_rotate(
     registry: &Registry,
     cluster: &Cluster,
     token: &Token,

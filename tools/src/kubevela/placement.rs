@@ -8,7 +8,7 @@ use fleet_core::{
 };
 
 use crate::{
-    rules::leave::{granted, way_to_leave},
+    rules::leave_annotation::{granted, way_to_leave},
     usage::{Key, Lookup, UsageUnknown, User},
 };
 

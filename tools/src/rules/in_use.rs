@@ -69,12 +69,12 @@ pub(super) fn refuse_if_used(
         first_few(uses, USERS_NAMED),
         how.consequence(),
     );
-    // The refusal prints each of these after the word "To".
+    // Each way out completes a sentence that starts with "To", such as "To retire it, run …".
     let mut ways_out = vec![match cluster_to_drain {
         Some(cluster) => format!(
             "retire it, run `kubectl fleet detach {cluster} --drain`; --keep-workloads leaves what they deployed"
         ),
-        None => "go ahead, move them off it first".to_owned(),
+        None => "make this change, move them off it first".to_owned(),
     }];
     for &tool in Tool::ALL {
         let of_tool = Vec::from_iter(uses.iter().filter(|it| it.user.tool() == Some(tool)));

@@ -11,7 +11,7 @@ use fleet_core::{
 
 use super::{
     USERS_NAMED,
-    leave::{granted, way_to_leave},
+    leave_annotation::{granted, way_to_leave},
 };
 use crate::{argocd::RESOURCES_FINALIZER, usage::Use};
 

@@ -1,8 +1,10 @@
 //! The annotation that lets a cluster drop out of ApplicationSets and KubeVela Applications.
 //!
-//! Its value lists sets as `NAMESPACE/NAME`. Anything else in the list, usually a time, marks the
-//! sets before it. An entry counts only in the write that brings it, so a set needs a new mark to
-//! count again.
+//! Its value is a list such as `argocd/apps,argocd/addons,2026-01-01T00:00:00Z`: sets, written as
+//! `NAMESPACE/NAME`, followed by a stamp, which is any text without a slash.
+//!
+//! A set is released only by the write that adds it to the list. To release the same set a second
+//! time, write it with another stamp.
 
 use std::collections::BTreeSet;
 
@@ -11,20 +13,20 @@ use fleet_core::labels::Labels;
 use fleet_core::text::printable;
 use jiff::Timestamp;
 
-/// Each set, with its mark or `""`.
+/// Each set, with its stamp or `""`.
 fn entries(value: &str) -> BTreeSet<(&str, &str)> {
-    let (mut entries, mut mark) = (BTreeSet::new(), "");
+    let (mut entries, mut stamp) = (BTreeSet::new(), "");
     for item in value.rsplit(',').map(str::trim) {
         if item.contains('/') {
-            entries.insert((item, mark));
+            entries.insert((item, stamp));
         } else {
-            mark = item;
+            stamp = item;
         }
     }
     entries
 }
 
-/// The sets that a write from the annotations `old` to `new` lets go.
+/// The sets that a write from the annotations `old` to `new` releases.
 pub(crate) fn granted<'a>(old: &'a Labels, new: &'a Labels) -> BTreeSet<&'a str> {
     let [old, new] = [old, new].map(|it| entries(it.get(LEAVE).map_or("", String::as_str)));
     new.difference(&old).map(|&(set, _)| set).collect()
@@ -38,22 +40,23 @@ pub(crate) fn way_to_leave(cluster: &str, sets: &str) -> String {
     )
 }
 
-/// The sets that a refusal wants named. Whoever may not read them learns them from the webhook so.
+/// Extracts the sets from the text of the webhook's refusal. The plugin needs this for a user who
+/// lacks the permission to list ApplicationSets.
 pub fn asked_for(refusal: &str) -> Option<&str> {
     let (_, sets) = refusal.rsplit_once(&format!("annotate it {LEAVE}="))?;
     sets.split_whitespace().next()
 }
 
-/// A value that lets go of `sets`. It keeps the other entries of `earlier` as they are, since a
+/// A value that releases `sets`. It keeps the other entries of `earlier` as they are, since a
 /// copy may have yet to get them.
 pub fn leave_value(earlier: &str, sets: &str, now: Timestamp) -> String {
     let now = now.to_string();
     let named = BTreeSet::from_iter(entries(sets).into_iter().map(|(set, _)| set));
     let mut kept = Vec::from_iter(entries(earlier));
     kept.retain(|(set, _)| !named.contains(set));
-    // An entry without a mark goes last, or it would take the next one's.
-    kept.sort_by_key(|(_, mark)| mark.is_empty());
-    let kept = kept.into_iter().flat_map(|(set, mark)| [set, mark]);
+    // An entry without a stamp goes last, or it would take the next one's.
+    kept.sort_by_key(|(_, stamp)| stamp.is_empty());
+    let kept = kept.into_iter().flat_map(|(set, stamp)| [set, stamp]);
     let mut items = Vec::from_iter(named);
     items.push(&now);
     items.extend(kept.filter(|item| !item.is_empty()));
