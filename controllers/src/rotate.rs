@@ -76,11 +76,11 @@ impl RotateController {
         loop {
             let event = tokio::select! {
                 event = events.next() => event.context("the registry's watch ended")?,
-                () = &mut holdings_watch => bail!("the watch of the tokens ended"),
+                () = &mut holdings_watch => bail!("the watch of the holdings index ended"),
                 crash = workers.crash() => return Err(crash),
             };
             let names = match event {
-                SecretEvent::Namespace(_) => tokens.replace(Store::default()),
+                SecretEvent::RegistryMovedTo(_) => tokens.replace(Store::default()),
                 SecretEvent::Changed(event) => tokens.apply(event),
             };
             for name in names {

@@ -27,12 +27,12 @@ pub use self::{
     usage::{APPLICATIONS, secret_sources},
     workloads::{Destination, Resolved, secrets_at},
 };
-use crate::{integrations::List, tool::Description};
+use crate::{integrations::ConfigSection, tool::Description};
 
 pub const USUAL_NAMESPACE: &str = "argocd";
 
 pub(crate) static DESCRIPTION: Description = Description {
-    config_sections: &[List::Guard, List::Publish],
+    config_sections: &[ConfigSection::Guard, ConfigSection::Publish],
     usual_namespace: Some(USUAL_NAMESPACE),
     has_tenants: false,
     kinds: usage::KINDS,

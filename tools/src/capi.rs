@@ -5,14 +5,14 @@ use kube_core::ObjectMeta;
 use serde::Deserialize;
 
 use crate::{
-    integrations::List,
+    integrations::ConfigSection,
     tool::Description,
     usage::{Kind, Object, Scope},
     workloads::{Target, Workloads},
 };
 
 pub(crate) static DESCRIPTION: Description = Description {
-    config_sections: &[List::AutoJoin],
+    config_sections: &[ConfigSection::AutoJoin],
     kinds: &[Kind {
         group: CLUSTERS.group,
         resource: CLUSTERS.plural,

@@ -20,12 +20,12 @@ use self::{access::AccessProvider, properties::Property};
 use crate::{
     Cluster, Member, Tool,
     copies::{self, Clusters, MAX_LABEL_VALUE, marks},
-    integrations::{Integrations, List, Publish},
+    integrations::{ConfigSection, Integrations, Publish},
     tool::Description,
 };
 
 pub(crate) static DESCRIPTION: Description = Description {
-    config_sections: &[List::Publish],
+    config_sections: &[ConfigSection::Publish],
     ..Description::EMPTY
 };
 

@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::{
     capi,
     copies::{Format, Obstacle, Rendering},
-    integrations::List,
+    integrations::ConfigSection,
     tool::Description,
     usage::{Key, Kind, Object, References, Scope, User},
     workloads::{ClusterRef, Target, Workloads},
@@ -21,7 +21,7 @@ use crate::{
 pub const KUBECONFIG_KEY: &str = "value";
 
 pub(crate) static DESCRIPTION: Description = Description {
-    config_sections: &[List::Publish],
+    config_sections: &[ConfigSection::Publish],
     usual_namespace: Some("flux-system"),
     has_tenants: true,
     kinds: &[

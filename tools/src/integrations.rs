@@ -56,7 +56,7 @@ impl Guard {
             return namespace.map_or(Ok(Self::Workloads), |_| Err(everywhere.to_owned()));
         }
         Ok(Self::Clusters {
-            kind: List::Guard.tool(kind)?,
+            kind: ConfigSection::Guard.tool(kind)?,
             namespace: namespace.ok_or("missing field `namespace`")?,
         })
     }
@@ -125,13 +125,13 @@ pub struct AutoJoin {
 /// One of the three lists in the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum List {
+pub enum ConfigSection {
     Guard,
     Publish,
     AutoJoin,
 }
 
-impl List {
+impl ConfigSection {
     /// The tool called `kind`, if this list may name it.
     pub fn tool(self, kind: &str) -> Result<Tool, String> {
         let mut tools = Tool::ALL.to_vec();
@@ -146,18 +146,18 @@ impl List {
 }
 
 /// As the file spells it.
-impl fmt::Display for List {
+impl fmt::Display for ConfigSection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
 }
 
 fn published_tool<'de, D: Deserializer<'de>>(kind: D) -> Result<Tool, D::Error> {
-    (List::Publish.tool(&String::deserialize(kind)?)).map_err(D::Error::custom)
+    (ConfigSection::Publish.tool(&String::deserialize(kind)?)).map_err(D::Error::custom)
 }
 
 fn auto_joined_tool<'de, D: Deserializer<'de>>(kind: D) -> Result<Tool, D::Error> {
-    (List::AutoJoin.tool(&String::deserialize(kind)?)).map_err(D::Error::custom)
+    (ConfigSection::AutoJoin.tool(&String::deserialize(kind)?)).map_err(D::Error::custom)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -223,17 +223,21 @@ impl Integrations {
     /// Whether a `guard` entry names the tool's own clusters in `namespace`.
     pub fn guards(&self, tool: Tool, namespace: &str) -> bool {
         self.entries()
-            .any(|it| it == (List::Guard, tool, namespace))
+            .any(|it| it == (ConfigSection::Guard, tool, namespace))
     }
 
     /// The list, the kind and the namespace of each entry for a tool.
-    pub fn entries(&self) -> impl Iterator<Item = (List, Tool, &str)> {
+    pub fn entries(&self) -> impl Iterator<Item = (ConfigSection, Tool, &str)> {
         let guard = self.guard.iter().filter_map(|it| match it {
-            Guard::Clusters { kind, namespace } => Some((List::Guard, *kind, &**namespace)),
+            Guard::Clusters { kind, namespace } => {
+                Some((ConfigSection::Guard, *kind, &**namespace))
+            }
             Guard::Workloads => None,
         });
-        let publish = (self.publish.iter()).map(|it| (List::Publish, it.kind, &*it.namespace));
-        let joined = (self.auto_join.iter()).map(|it| (List::AutoJoin, it.kind, &*it.namespace));
+        let publish =
+            (self.publish.iter()).map(|it| (ConfigSection::Publish, it.kind, &*it.namespace));
+        let joined =
+            (self.auto_join.iter()).map(|it| (ConfigSection::AutoJoin, it.kind, &*it.namespace));
         guard.chain(publish).chain(joined)
     }
 

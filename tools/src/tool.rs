@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     copies::{Format, cluster_of},
-    integrations::List,
+    integrations::ConfigSection,
     usage::{Kind, Use},
 };
 
@@ -25,7 +25,7 @@ pub enum Tool {
 /// What one tool's module says about that tool.
 pub struct Description {
     /// The sections of `integrations.yaml` in which an entry may name the tool.
-    pub config_sections: &'static [List],
+    pub config_sections: &'static [ConfigSection],
     /// Where the tool is usually installed, for an entry that is added without a namespace.
     pub usual_namespace: Option<&'static str>,
     /// Whether one installation of the tool serves many teams, each in a namespace of its own.

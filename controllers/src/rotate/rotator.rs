@@ -106,7 +106,7 @@ impl Rotator {
             self.metrics.failures.series(&name),
         );
         let mut retry = Backoff::new(self.settings.rotate_spacing, LONGEST_WAIT);
-        let mut last_finished_job = None;
+        let mut last_success = None;
         let mut failures = 0;
         loop {
             let token = latest.borrow_and_update().clone();
@@ -116,8 +116,9 @@ impl Rotator {
                 true => (Work::Rotation, LONGEST_WAIT),
                 false => (Work::Cleanup, time_left.min(LONGEST_WAIT)),
             };
-            let job = Some((work, token.name, token.owner));
-            if job != last_finished_job {
+            // Work that has succeeded is not repeated until its inputs change.
+            let inputs = Some((work, token.name, token.managed_by));
+            if inputs != last_success {
                 let attempt = async {
                     let _permit = self.wait_for_turn(work).await?;
                     // Boxing frees the attempt's memory while this task sleeps.
@@ -125,7 +126,7 @@ impl Rotator {
                 };
                 match attempt.await.unwrap_or_else(Outcome::Unreadable) {
                     Outcome::Done => {
-                        (last_finished_job, failures) = (job, 0);
+                        (last_success, failures) = (inputs, 0);
                         retry.reset();
                     }
                     Outcome::Failed => {
@@ -282,9 +283,9 @@ async fn why_not_rotate(
     token: &Token,
 ) -> Result<Option<String>> {
     let name = cluster.name();
-    Ok(if let Some(owner) = &token.owner {
+    Ok(if let Some(tool) = &token.managed_by {
         Some(format!(
-            "{owner} writes this Secret, and would put the revoked token back; renew it there"
+            "{tool} writes this Secret, and would put the revoked token back; renew it there"
         ))
     } else if !rotate::is_own(registry, cluster).await? {
         Some(format!(

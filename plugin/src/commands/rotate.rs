@@ -89,7 +89,10 @@ impl Rotate {
             if token.as_ref().is_some_and(|token| self.is_young(token)) {
                 return report("unchanged", "unchanged");
             }
-            if let Some(owner) = token.and_then(|token| token.owner).filter(|_| !self.force) {
+            if let Some(owner) = token
+                .and_then(|token| token.managed_by)
+                .filter(|_| !self.force)
+            {
                 return Err(Error::WrittenByAnother(owner).into());
             }
             if self.leaked {
@@ -120,7 +123,11 @@ impl Rotate {
         let Some(token) = token_of(cluster) else {
             return self.all || self.older_than.is_some();
         };
-        if let Some(owner) = token.owner.as_ref().filter(|_| self.all && !self.force) {
+        if let Some(owner) = token
+            .managed_by
+            .as_ref()
+            .filter(|_| self.all && !self.force)
+        {
             ui::note(format_args!(
                 "skipping {}: {owner} would write the old token again",
                 cluster.name()

@@ -4,7 +4,7 @@ use anyhow::Result;
 use fleet_core::name::is_dns_label;
 use fleet_tools::{
     Tool,
-    integrations::{List, Publish},
+    integrations::{ConfigSection, Publish},
 };
 
 use crate::exit::Misuse;
@@ -12,7 +12,7 @@ use crate::exit::Misuse;
 #[derive(clap::Args)]
 pub struct EntryArgs {
     /// argocd, flux or clusterprofile
-    #[arg(value_parser = |kind: &str| List::Publish.tool(kind))]
+    #[arg(value_parser = |kind: &str| ConfigSection::Publish.tool(kind))]
     kind: Tool,
     /// The hub's namespace for the copies [default: argocd, or flux-system]
     #[arg(value_name = "NAMESPACE")]

@@ -8,7 +8,7 @@ use fleet_core::{
     rules::{self, Refusal},
 };
 use fleet_registry::{DryRun, Registry, api::may};
-use fleet_tools::{argocd::secret::TYPE_LABEL, integrations::List, rules::ENDS_THE_GUARD};
+use fleet_tools::{argocd::secret::TYPE_LABEL, integrations::ConfigSection, rules::ENDS_THE_GUARD};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
@@ -66,7 +66,7 @@ pub async fn try_forbidden_write_for(hub: &Registry, entry: Entry<'_>) -> Result
         );
     }
     let labels = match entry.list {
-        List::Guard => json!({(TYPE_LABEL.0): TYPE_LABEL.1}),
+        ConfigSection::Guard => json!({(TYPE_LABEL.0): TYPE_LABEL.1}),
         _ => json!({label::COPY_OF: keys::LOCAL}),
     };
     let annotations = Labels::from([(annotation::FORCE_DETACH_UNTIL.into(), "never".into())]);

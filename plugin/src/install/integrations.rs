@@ -13,7 +13,7 @@ use std::{
 use fleet_core::yaml;
 use fleet_tools::{
     Tool,
-    integrations::{Guard, Integrations, List},
+    integrations::{ConfigSection, Guard, Integrations},
 };
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -23,7 +23,7 @@ use self::roles::Role;
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Catalogue {
-    entries: BTreeMap<List, BTreeMap<String, Needs>>,
+    entries: BTreeMap<ConfigSection, BTreeMap<String, Needs>>,
     hooks: BTreeMap<String, Map<String, Value>>,
     every_hook: Map<String, Value>,
 }
@@ -66,7 +66,7 @@ pub fn is_derived(controller: &str) -> bool {
 /// An entry of the file, as far as an install goes by it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Entry<'a> {
-    pub list: List,
+    pub list: ConfigSection,
     /// `None` for the guard on workloads, whose namespace is empty.
     pub tool: Option<Tool>,
     pub namespace: &'a str,
@@ -80,7 +80,7 @@ impl<'a> Entry<'a> {
             namespace,
         });
         of_tools.chain(file.guards_workloads().then_some(Self {
-            list: List::Guard,
+            list: ConfigSection::Guard,
             tool: None,
             namespace: "",
         }))

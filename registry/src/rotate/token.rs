@@ -21,8 +21,8 @@ pub struct Token {
     /// Its Secret on the member.
     pub name: String,
     pub created: Timestamp,
-    /// The other tool that writes the credential, if there is one.
-    pub owner: Option<String>,
+    /// The tool, such as Helm or Terraform, that writes the cluster's Secret, if there is one.
+    pub managed_by: Option<String>,
     /// Only compared: a new health verdict makes this a changed `Token`, so a member that recovers
     /// is tried again at once.
     health: Option<String>,
@@ -40,7 +40,7 @@ impl Token {
         Some(Self {
             name: Minted::of(view)?.secret,
             created: recorded.or(secret.creation_timestamp().map(|time| time.0))?,
-            owner: other_writer(secret, &[data::TOKEN]),
+            managed_by: other_writer(secret, &[data::TOKEN]),
             health: view.annotation(annotation::HEALTH).map(str::to_owned),
         })
     }

@@ -83,7 +83,7 @@ pub(super) fn refuse_if_used(
         }
     }
     ways_out.push(format!(
-        "cut them off, with the role fleet-force-detach, {force_advice}"
+        "cut them off, if you have the role fleet-force-detach, {force_advice}"
     ));
     Err(Rule::InUse.refuse_with(what, ways_out))
 }

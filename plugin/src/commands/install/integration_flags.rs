@@ -6,7 +6,7 @@ use anyhow::{Context, Error, Result, ensure};
 use fleet_core::{name::is_dns_label, yaml};
 use fleet_tools::{
     Tool,
-    integrations::{Guard, List, Publish},
+    integrations::{ConfigSection, Guard, Publish},
 };
 
 use crate::install::integrations::file::File;
@@ -69,15 +69,15 @@ fn guard(flag: &str) -> Result<Guard> {
         let namespace = flag.split_once('=').map(|(_, it)| it.to_owned());
         return Guard::new(Guard::WORKLOADS, namespace).map_err(Error::msg);
     }
-    entry(List::Guard, flag).map(|(kind, namespace)| Guard::Clusters { kind, namespace })
+    entry(ConfigSection::Guard, flag).map(|(kind, namespace)| Guard::Clusters { kind, namespace })
 }
 
 fn publish(flag: &str) -> Result<Publish> {
-    entry(List::Publish, flag).map(|(kind, namespace)| Publish::new(kind, namespace))
+    entry(ConfigSection::Publish, flag).map(|(kind, namespace)| Publish::new(kind, namespace))
 }
 
 /// The tool and the namespace in `KIND[=NS]`.
-fn entry(list: List, flag: &str) -> Result<(Tool, String)> {
+fn entry(list: ConfigSection, flag: &str) -> Result<(Tool, String)> {
     let (kind, namespace) = flag.split_once('=').unzip();
     let tool = list.tool(kind.unwrap_or(flag)).map_err(Error::msg)?;
     let namespace = (namespace.or(tool.description().usual_namespace))

@@ -7,7 +7,7 @@ use fleet_core::{
     keys::{POLICY_KEY, label::MANAGED_BY},
 };
 use fleet_registry::{DryRun, Hooks, backup::Backup};
-use fleet_tools::integrations::{Integrations, List};
+use fleet_tools::integrations::{ConfigSection, Integrations};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use serde_json::json;
@@ -106,7 +106,7 @@ impl<'a> Plan<'a> {
             self.backup.controllers.is_some() && Entry::all(own).all(|it| it != *entry)
         };
         for entry in Entry::all(&self.integrations).filter(is_new) {
-            let tool = entry.tool.filter(|_| entry.list == List::Publish);
+            let tool = entry.tool.filter(|_| entry.list == ConfigSection::Publish);
             match tool.and_then(|tool| self.integrations.publishing(tool, entry.namespace)) {
                 Some(published) => ui::note(format_args!("it adds {entry}: {}", published.grant())),
                 None => ui::note(format_args!("it adds {entry}")),

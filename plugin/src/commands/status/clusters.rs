@@ -6,7 +6,7 @@ use fleet_core::{
     labels::{LabelSelector, Labels},
 };
 use fleet_registry::{guarded::Guarded, protection, usage::application_sets};
-use fleet_tools::{Member, Tool, integrations::List};
+use fleet_tools::{Member, Tool, integrations::ConfigSection};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Serialize;
@@ -85,7 +85,7 @@ pub async fn all(
         }
     }));
     for (list, tool, namespace) in hub.settings.integrations.entries() {
-        if (list, tool) != (List::Guard, Tool::ArgoCd) {
+        if (list, tool) != (ConfigSection::Guard, Tool::ArgoCd) {
             continue;
         }
         let listed = Guarded::list(hub, namespace).await;
