@@ -106,10 +106,11 @@ async fn publish(
 }
 
 /// The names of the clusters that one entry has yet to reconcile. Nothing announces that the last
-/// user of a copy has gone, so a refused delete is tried at least once a minute.
-fn new_queue() -> Queue {
+/// user of a copy has gone, so a refused delete is tried at least once a minute. Each write that
+/// is under way holds a connection to the hub, and about 80 KB of memory.
+fn new_queue(writes_at_once: usize) -> Queue {
     Queue::new(
-        64,
+        writes_at_once,
         Backoff::new(Duration::from_millis(100), Duration::from_secs(60)),
     )
 }

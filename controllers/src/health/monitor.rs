@@ -25,9 +25,9 @@ use crate::runtime::{ClusterGauge, Key, Series};
 
 /// Limits the writes to the hub, since a network failure changes thousands of verdicts together.
 const WRITES_AT_ONCE: usize = 16;
-/// Limits the probes that start together. Each needs a TLS handshake, and thousands of those at
-/// once would all time out.
-const PROBES_AT_ONCE: usize = 256;
+/// Limits the probes that start together. Each takes about 50 KB and a TLS handshake, and thousands
+/// of those at once would all time out.
+const PROBES_AT_ONCE: usize = 128;
 const ACTION: &str = "Probe";
 
 pub struct Monitor {

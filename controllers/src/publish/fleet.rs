@@ -197,7 +197,7 @@ impl State {
     fn note_force(&mut self, event: &SecretEvent<PackedSecret>) {
         let now = Timestamp::now();
         match event {
-            SecretEvent::RegistryMovedTo(_) => self.forced = Forced::default(),
+            SecretEvent::NamespaceChangedTo(_) => self.forced = Forced::default(),
             SecretEvent::Changed(Event::Reset(listed)) => {
                 let secrets = listed.iter().map(|(_, secret)| secret.unpack());
                 secrets.for_each(|secret| self.forced.stored(&secret, now));

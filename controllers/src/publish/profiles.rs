@@ -28,6 +28,8 @@ use super::report::{Problem, Reporter};
 use crate::hub::{TIMEOUT, reference};
 use crate::runtime::{Change, FIELD_MANAGER, Key, Next, is_conflict, is_not_found, post_params};
 
+const WRITES_AT_ONCE: usize = 8;
+
 /// Where the profiles go, in the version that is served.
 struct Publisher<'a> {
     fleet: &'a PublishContext,
@@ -74,7 +76,7 @@ impl Publisher<'_> {
         };
         let mut events = self.fleet.hub.context.objects(self.api.clone(), None, read);
         let (mut profiles, mut ours) = (Store::default(), BTreeSet::new());
-        let mut queue = new_queue();
+        let mut queue = new_queue(WRITES_AT_ONCE);
         let mut running = FuturesUnordered::<BoxFuture<'_, (String, Outcome)>>::new();
         let mut reports = FuturesUnordered::new();
         loop {

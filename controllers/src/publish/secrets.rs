@@ -30,6 +30,8 @@ use super::write::{Verb, Written};
 use crate::hub::reference;
 use crate::runtime::{Change, Key, Next, Queue};
 
+/// More than for ClusterProfiles, since a write may wait for the webhook or for a member.
+const WRITES_AT_ONCE: usize = 32;
 const NOT_WRITTEN: &str = "NotWritten";
 
 struct Publisher {
@@ -90,7 +92,7 @@ pub async fn run(
         entry: entry.into(),
         hook: Arc::default(),
         destination: None,
-        queue: new_queue(),
+        queue: new_queue(WRITES_AT_ONCE),
         reporter,
         tasks: JoinSet::new(),
     };

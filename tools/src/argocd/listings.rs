@@ -73,6 +73,7 @@ impl Listings {
         if let Some(listing) = listing {
             for key in &listing.keys {
                 let secrets = self.by_key.entry(key.clone()).or_default();
+                secrets.reserve_exact(1);
                 secrets.push(secret.to_owned());
             }
             self.by_secret.insert(secret.to_owned(), listing);

@@ -166,6 +166,7 @@ impl Destination {
                 self.requested.remove(&cluster);
             }
             let names = self.copies.entry(cluster.clone()).or_default();
+            names.reserve_exact(1);
             names.push(found.name.clone());
             names.sort();
             Some(Kept {
