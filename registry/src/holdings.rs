@@ -31,7 +31,7 @@ use crate::single_flight::SingleFlight;
 
 /// A replay waits about a second for the API server's bookmark. So few Secrets are listed sooner.
 const ALWAYS_LISTED: usize = 100;
-const REPLAY_PATIENCE: Duration = Duration::from_secs(4);
+const REPLAY_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Some Secrets of one namespace.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -122,7 +122,7 @@ impl Holdings {
         // Most of a short `--timeout` is left for the list.
         let (hub, patience) = (
             &registry.client,
-            REPLAY_PATIENCE.min(registry.options.timeout / 8),
+            REPLAY_PATIENCE.min(registry.options.timeout / 6),
         );
         let mut replayed = None;
         if !index.has_given_up_replays.load(Relaxed) {
@@ -200,19 +200,18 @@ impl Index {
             (table.version.clone(), table.select(is_wanted))
         };
         let one_name = secrets_in(self.place.namespace(), Form::Metadata).named(LOCAL);
-        let latest = one_name.list(hub, |_| ()).await.ok()?;
         let from = Position {
             query: self.place.query(),
             version: version.clone(),
         };
         let mut changes = Vec::new();
-        let replay = catch_up(hub, from, &latest, |change| {
+        let replay = catch_up(hub, from, &one_name, |change| {
             let (Change::Apply(object) | Change::Delete(object)) = change;
             let exists = matches!(change, Change::Apply(_));
             let read = self.place.read(object).ok();
             changes.push(read.map(|it| (it.name.clone(), exists.then_some(it))));
         });
-        replay.await.ok()?;
+        let latest = replay.await.ok()?;
         let changes: Vec<_> = changes.into_iter().collect::<Option<_>>()?;
         for (name, now) in changes.iter().cloned() {
             set(&mut found, name, now.filter(|it| is_wanted(it)));

@@ -8,15 +8,19 @@ use std::time::Duration;
 
 use fleet_core::json::Node;
 use kube::Client;
+use tokio::time::timeout;
 
 use super::connection::{self, Connection};
 use super::event::Event;
 use super::source::Position;
-use crate::query::ApiError;
+use crate::query::{ApiError, Query};
 
 /// The API server sends one bookmark two seconds before a request ends, so about a second into this.
 const REQUEST_LENGTH: Duration = Duration::from_secs(3);
-/// The first bookmark may leave just before the API server hears of etcd's progress.
+/// That bookmark comes on a beat of up to 1.25 s, so after this long there will be none.
+const LONGEST_SILENCE: Duration = Duration::from_millis(2_500);
+/// The first bookmark may leave just before the API server hears of etcd's progress. And none is sent
+/// if the store's last write was to an object of the same resource that the watch leaves out.
 const REQUESTS: usize = 2;
 
 pub enum Change<'a> {
@@ -36,25 +40,32 @@ pub enum NotCaughtUp {
     Failed(#[from] ApiError),
 }
 
-/// Visits every change after `from`, up to `target` at least. Both must be versions of one resource,
-/// and `target` must have been read later: if it is lower, the store has been rolled back.
+/// Reads the latest version with a consistent list of `one_object`, which must be of the same resource.
+/// Visits every change after `from`, up to that version at least, and returns the version.
 pub async fn catch_up(
     client: &Client,
     mut from: Position,
-    target: &str,
+    one_object: &Query,
     mut visit: impl FnMut(Change<'_>),
-) -> Result<(), NotCaughtUp> {
-    let (mut reached, target) = (number(&from.version)?, number(target)?);
+) -> Result<String, NotCaughtUp> {
+    let latest = one_object.list(client, |_| ()).await?;
+    let (mut reached, target) = (number(&from.version)?, number(&latest)?);
     if reached > target {
         return Err(NotCaughtUp::RolledBack);
     }
     if reached == target {
-        return Ok(());
+        return Ok(latest);
     }
-    for _ in 0..REQUESTS {
+    for request in 0..REQUESTS {
+        if request > 0 {
+            // A consistent read makes the API server ask etcd for its progress.
+            one_object.list(client, |_| ()).await?;
+        }
         from.version = reached.to_string();
         let mut connection = Connection::open(client, &from, REQUEST_LENGTH).await?;
-        while let Some(line) = connection.next_line().await? {
+        while let Ok(line) = timeout(LONGEST_SILENCE, connection.next_line()).await
+            && let Some(line) = line?
+        {
             let mut version = String::new();
             let change = match connection::decode(&line, &mut version)? {
                 Event::Apply(object) => Some(Change::Apply(object)),
@@ -69,7 +80,7 @@ pub async fn catch_up(
             }
             reached = reached.max(version);
             if reached >= target {
-                return Ok(());
+                return Ok(latest);
             }
             if is_bookmark {
                 break;
@@ -91,31 +102,60 @@ mod tests {
     use std::convert::Infallible;
     use std::future::ready;
 
-    use http::Response;
+    use http::{Request, Response};
     use kube::client::Body;
     use serde_json::json;
 
     use super::*;
-    use crate::query::{Form, Query};
+    use crate::query::Form;
 
-    /// The outcome and the number of changes, when the first request is answered with `events`.
+    /// The outcome and the number of changes, when the first watch is answered with `events`.
     async fn outcome(from: &str, target: &str, events: &[(&str, &str)]) -> String {
+        outcome_after(1, from, target, events).await
+    }
+
+    /// The same, but a watch brings nothing until so many `lists` have been answered.
+    async fn outcome_after(
+        mut lists: u32,
+        from: &str,
+        target: &str,
+        events: &[(&str, &str)],
+    ) -> String {
+        let at = |version: &str| json!({"metadata": {"resourceVersion": version}, "items": []});
         let line = |&(kind, version): &(&str, &str)| {
-            let object = json!({"metadata": {"resourceVersion": version}});
-            format!("{}\n", json!({"type": kind, "object": object}))
+            format!("{}\n", json!({"type": kind, "object": at(version)}))
         };
-        let mut answer = String::from_iter(events.iter().map(line)).into_bytes();
-        let server = tower::service_fn(move |_| {
-            let body = Body::from(std::mem::take(&mut answer));
-            ready(Ok::<_, Infallible>(Response::new(body)))
+        let (mut events, list) = (
+            String::from_iter(events.iter().map(line)),
+            at(target).to_string(),
+        );
+        let server = tower::service_fn(move |request: Request<Body>| {
+            let body = if !request.uri().to_string().contains("watch=true") {
+                lists = lists.saturating_sub(1);
+                list.clone()
+            } else if lists == 0 {
+                std::mem::take(&mut events)
+            } else {
+                String::new()
+            };
+            ready(Ok::<_, Infallible>(Response::new(Body::from(
+                body.into_bytes(),
+            ))))
         });
+        let things = Query::new("/things", Form::Whole);
         let from = Position {
-            query: Query::new("/things", Form::Whole),
+            query: things.clone(),
             version: from.into(),
         };
         let (client, mut changes) = (Client::new(server, "default"), 0);
-        let outcome = catch_up(&client, from, target, |_| changes += 1).await;
-        format!("{outcome:?} {changes}")
+        let outcome = catch_up(&client, from, &things, |_| changes += 1).await;
+        format!("{:?} {changes}", outcome.map(drop))
+    }
+
+    #[tokio::test]
+    async fn an_api_server_that_sends_no_bookmark_is_made_to_ask_etcd_again() {
+        let bookmark = [("BOOKMARK", "11")];
+        assert_eq!(outcome_after(2, "8", "10", &bookmark).await, "Ok(()) 0");
     }
 
     #[tokio::test]

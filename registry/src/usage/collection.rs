@@ -168,17 +168,11 @@ impl Collection {
         outcome.map(|()| usage)
     }
 
-    /// A resource version at or past every change that the hub acknowledged before this call.
-    ///
-    /// It is that of a consistent list of one name. The name must come with a namespace if the
-    /// objects have one, or the API server reads them all to look for it.
-    pub async fn latest_version(
-        &self,
-        client: &Client,
-        is_namespaced: bool,
-    ) -> Result<String, ApiError> {
+    /// A query for one name, which is the cheapest way to read the latest resource version. The name
+    /// must come with a namespace if the objects have one, or the API server reads them all to look for it.
+    pub fn one_object(&self, is_namespaced: bool) -> Query {
         let query = self.query_in(is_namespaced.then_some(SYSTEM_NAMESPACE), Form::Metadata);
-        query.named(LOCAL).list(client, |_| ()).await
+        query.named(LOCAL)
     }
 
     pub(crate) fn path_in(&self, namespace: Option<&str>) -> String {

@@ -127,13 +127,13 @@ impl Prover {
         version: String,
     ) -> Result<Proof, NotCaughtUp> {
         let is_namespaced = self.reflector.read(Table::is_namespaced);
-        let latest = collection.latest_version(client, is_namespaced).await?;
+        let one_object = collection.one_object(is_namespaced);
         let from = Position {
             query: collection.query(collection.form()),
             version,
         };
         let (mut changed, mut newer) = (HashSet::new(), Table::default());
-        let replay = catch_up(client, from, &latest, |change| match change {
+        let replay = catch_up(client, from, &one_object, |change| match change {
             Change::Apply(object) => {
                 let entry = collection.entry(object);
                 changed.insert(User::clone(&entry.user));
