@@ -18,20 +18,11 @@ const CHANGE_SECONDS: f64 = 1.0;
 const KIND: &str = "argocd";
 
 pub async fn run(bench: &Bench) -> Result<Report> {
-    let (hub, clusters) = (bench.hub().await?, bench.size(5_000));
-    // As long as a ServiceAccount's.
-    let token = base64("t".repeat(1_000));
-    let source = |number| {
-        let mut secret = fixtures::cluster_secret(&cluster(number), &hub)?;
-        secret["metadata"]["labels"]["region"] = json!(format!("region-{}", number % 20));
-        secret["data"]["endpoint"] = json!(base64(server(number)));
-        secret["data"]["token"] = json!(token);
-        Ok(secret)
-    };
-    create_all(&hub, 0..clusters, source).await?;
-
+    let clusters = bench.size(5_000);
     let [mut fill, mut direct, mut change, mut memory]: [Samples; 4] = Default::default();
     for repeat in 0..bench.few_repeats() {
+        let hub = bench.hub().await?;
+        create_all(&hub, 0..clusters, |number| source(&hub, number)).await?;
         let namespace = hub.new_namespace("argocd").await?;
         publish_to(&hub, &namespace).await?;
         let started = Instant::now();
@@ -69,6 +60,15 @@ pub async fn run(bench: &Bench) -> Result<Report> {
     report.target(what, change.most() / CHANGE_SECONDS, Bound::AtMost(1.0));
     report.note("Started again with every copy in step, the controller wrote only its Lease.");
     Ok(report)
+}
+
+fn source(hub: &ControlPlane, number: usize) -> Result<Value> {
+    let mut secret = fixtures::cluster_secret(&cluster(number), hub)?;
+    secret["metadata"]["labels"]["region"] = json!(format!("region-{}", number % 20));
+    secret["data"]["endpoint"] = json!(base64(server(number)));
+    // As long as a ServiceAccount's.
+    secret["data"]["token"] = json!(base64("t".repeat(1_000)));
+    Ok(secret)
 }
 
 fn server(number: usize) -> String {
