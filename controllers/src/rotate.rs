@@ -16,7 +16,7 @@ use fleet_registry::rotate::Token;
 use fleet_registry::watch::{self, SecretEvent};
 use futures::future::BoxFuture;
 use futures::stream::StreamExt;
-use prometheus_client::registry::Registry;
+use prometheus_client::registry::Registry as MetricsRegistry;
 
 use crate::hub::Hub;
 use crate::runtime::{Context, Controller, Workers, positive_duration};
@@ -52,7 +52,7 @@ pub struct RotateController {
 }
 
 impl RotateController {
-    pub fn new(settings: Settings, context: Context, metrics: &mut Registry) -> Self {
+    pub fn new(settings: Settings, context: Context, metrics: &mut MetricsRegistry) -> Self {
         Self {
             settings,
             context,
@@ -60,7 +60,8 @@ impl RotateController {
         }
     }
 
-    async fn follow(&self, hub: Arc<Hub>) -> anyhow::Result<()> {
+    /// Watches the clusters, and keeps a task running for each one that has a minted token.
+    async fn supervise_tasks(&self, hub: Arc<Hub>) -> anyhow::Result<()> {
         let mut events = watch::secrets(&hub.policy, |secret| Token::of(&secret));
         // An index of which Secrets hold which token. A rotation consults it before revoking a token.
         let holdings = Arc::<Holdings>::default();
@@ -79,14 +80,15 @@ impl RotateController {
                 () = &mut holdings_watch => bail!("the watch of the holdings index ended"),
                 crash = workers.crash() => return Err(crash),
             };
-            let names = match event {
-                SecretEvent::RegistryMovedTo(_) => tokens.replace(Store::default()),
+            // The store returns the name of each cluster that the event has added, changed or removed.
+            let changed_clusters = match event {
+                SecretEvent::NamespaceChangedTo(_) => tokens.replace(Store::default()),
                 SecretEvent::Changed(event) => tokens.apply(event),
             };
-            for name in names {
+            for name in changed_clusters {
                 let token = tokens.get(&name).cloned().flatten();
-                workers.set(&name, token, |token| {
-                    Arc::clone(&rotator).rotate_repeatedly(name.clone(), token)
+                workers.set(&name, token, |token_updates| {
+                    Arc::clone(&rotator).rotate_repeatedly(name.clone(), token_updates)
                 });
             }
         }
@@ -95,6 +97,6 @@ impl RotateController {
 
 impl Controller for RotateController {
     fn run(&self) -> BoxFuture<'_, anyhow::Result<()>> {
-        Box::pin(Hub::run(&self.context, |hub| self.follow(hub)))
+        Box::pin(Hub::run(&self.context, |hub| self.supervise_tasks(hub)))
     }
 }

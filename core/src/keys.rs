@@ -16,6 +16,8 @@ pub const POLICY: &str = "fleet-policy";
 pub const POLICY_KEY: &str = "policy.yaml";
 /// The key of the integrations in that ConfigMap.
 pub const INTEGRATIONS_KEY: &str = "integrations.yaml";
+/// The type of a Secret that Kubernetes fills with a ServiceAccount's token.
+pub const TOKEN_SECRET_TYPE: &str = "kubernetes.io/service-account-token";
 /// The longest cluster id that is taken from a member. A UUID has 36 characters.
 pub const MAX_ID_CHARACTERS: usize = 128;
 /// The prefix of our keys, and the API group of the `force-detach` verb.

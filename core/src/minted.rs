@@ -25,7 +25,7 @@ pub struct Minted {
 }
 
 /// Where a ServiceAccount is on a member. Its binding has the same name.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AccountRef {
     pub namespace: String,
     pub name: String,

@@ -72,23 +72,20 @@ impl BrokenPolicy {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "{0} is under binaryData, where kubectl puts a file that is not UTF-8; save it as UTF-8, and store it under data"
+    "it is under binaryData, where kubectl puts a file that is not UTF-8; save it as UTF-8, and store it under data"
 )]
-pub struct BinaryFile(&'static str);
+pub struct BinaryFile;
 
 /// The text of one of the ConfigMap's files, if it has that file.
-pub fn file_in<'a>(
-    config_map: &'a ConfigMap,
-    key: &'static str,
-) -> Result<Option<&'a str>, BinaryFile> {
+pub fn file_in<'a>(config_map: &'a ConfigMap, key: &str) -> Result<Option<&'a str>, BinaryFile> {
     if config_map
         .binary_data
         .iter()
         .any(|all| all.contains_key(key))
     {
-        return Err(BinaryFile(key));
+        return Err(BinaryFile);
     }
     Ok(config_map
         .data

@@ -80,8 +80,9 @@ pub enum Error {
     NotMinted,
     #[error("its token has been revoked on the member; join it with a kubeconfig that works")]
     Revoked,
+    /// The member answered 401 or 403 to the credential that the hub stores.
     #[error("the stored credential did not suffice: {0}")]
-    StoredTooWeak(Box<Error>),
+    StoredCredentialRefused(Box<Error>),
     #[error("the Secret does not say how to reach the member")]
     NoRoute,
     #[error("the kubeconfig leads to another cluster")]

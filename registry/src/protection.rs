@@ -26,6 +26,8 @@ use crate::{
     registry::Registry,
 };
 
+const WORKLOADS_HOOK: &str = "workloads.kubectl-fleet.dev";
+
 /// A cluster that is protected.
 pub struct Protected {
     pub cluster: ClusterRef,
@@ -100,6 +102,15 @@ pub async fn of_hub(hub: &Client) -> Result<Option<Box<str>>> {
     Ok(reason_on(
         policy.context("cannot read the policy")?.as_ref(),
     ))
+}
+
+/// Whether anything enforces the hub's protection, which only keeps its workloads. Under a broken
+/// file the webhook keeps entries that we cannot see.
+pub async fn holds_for_hub(registry: &Registry) -> Result<bool> {
+    let settings = &registry.settings;
+    let may_guard =
+        settings.integrations.guards_workloads() || settings.broken_integrations.is_some();
+    Ok(may_guard && registry.hooks().await?.get(WORKLOADS_HOOK).is_some())
 }
 
 /// Sets the reason for which the hub's workloads may not be removed, or with `None` lifts it.

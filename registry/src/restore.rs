@@ -8,7 +8,7 @@ use fleet_core::{
     keys::{annotation, data, label},
     labels::Labels,
     login::Access,
-    minted::{AccountRef, Minted},
+    minted::Minted,
     rules,
     secret::{Contents, SecretView},
 };
@@ -25,7 +25,7 @@ use crate::{
     registry::Registry,
     session::Session,
     team::{self, Owner},
-    token::{Account, AccountNames, Ended, INTERIM, end_account, until_uncontested},
+    token::{Account, AccountNames, Ended, end_account, until_uncontested, usual_and_interim},
 };
 
 pub use crate::token::TOKEN_CACHE;
@@ -237,12 +237,7 @@ impl Restorer<'_> {
         if names.is_own(&minted.account_ref()) {
             return Ok(());
         }
-        let usual = minted.account.trim_end_matches(INTERIM);
-        for name in [usual.to_owned(), format!("{usual}{INTERIM}")] {
-            let account = AccountRef {
-                namespace: minted.namespace.clone(),
-                name,
-            };
+        for account in usual_and_interim(&minted.account_ref()) {
             if let Ended::HeldBy(holders) =
                 until_uncontested(|| end_account(registry, &session, &account)).await?
             {

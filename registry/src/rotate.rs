@@ -27,7 +27,7 @@ pub use self::{
     leak::{Beyond, end_leak},
     token::Token,
 };
-pub use crate::token::Predecessor;
+pub use crate::token::EarlierToken;
 
 /// Works on the member with the stored token, unless `admin` gives another login there.
 pub async fn rotate(
@@ -132,16 +132,16 @@ pub async fn is_own(registry: &Registry, cluster: &Cluster) -> Result<bool> {
 
 /// Looks on the member for the token that the cluster had before its current one. That token is
 /// still valid if the rotation was interrupted, or if a copy did not get the new token in time.
-pub async fn find_unrevoked_predecessor<'a>(
+pub async fn find_earlier_token<'a>(
     registry: &'a Registry,
     cluster: &'a Cluster,
     admin: Option<&Access>,
-) -> Result<Option<Predecessor<'a>>> {
+) -> Result<Option<EarlierToken<'a>>> {
     let current = cluster.secret().and_then(Minted::of);
     let current = current.ok_or(Error::NotMinted)?;
     let look = async {
         let session = sign_in(registry, cluster, admin).await?;
-        Predecessor::find(registry, session, cluster.name(), current).await
+        EarlierToken::find(registry, session, cluster.name(), current).await
     };
     let found = registry.deadline().run(look).await;
     found.map_err(|cause| blame_stored(cause, admin))
@@ -161,7 +161,9 @@ async fn sign_in(
 
 fn blame_stored(cause: Error, admin: Option<&Access>) -> Error {
     match admin {
-        None if cause.has_code(401) || cause.has_code(403) => Error::StoredTooWeak(cause.into()),
+        None if cause.has_code(401) || cause.has_code(403) => {
+            Error::StoredCredentialRefused(cause.into())
+        }
         _ => cause,
     }
 }

@@ -8,9 +8,9 @@
 mod account;
 pub(crate) mod backup;
 mod copies;
+mod earlier;
 mod end;
 mod names;
-mod predecessor;
 mod record;
 mod replacement;
 mod restore;
@@ -19,13 +19,13 @@ mod revoke;
 pub(crate) use self::{
     account::{Account, Grant, accounts_on, has_accounts, object, wait_for_token},
     end::{Ended, end_account},
-    names::{AccountNames, INTERIM},
+    names::{AccountNames, usual_and_interim},
     replacement::{Order, Replacement},
     restore::{Claim, claim, return_borrowed},
     revoke::{OtherNames, revoke_departed, revoke_forgotten, until_uncontested},
 };
 pub use self::{
-    predecessor::Predecessor,
+    earlier::EarlierToken,
     restore::TOKEN_CACHE,
     revoke::{Forgotten, Revoked},
 };

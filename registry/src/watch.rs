@@ -22,7 +22,7 @@ use crate::policy::Follower;
 pub enum SecretEvent<T> {
     /// The registry is now in this namespace. This is also the first event of a watch. Nothing is known
     /// of the namespace's Secrets until the next reset.
-    RegistryMovedTo(String),
+    NamespaceChangedTo(String),
     Changed(Event<(String, T)>),
 }
 
@@ -61,7 +61,7 @@ impl<S, M> FleetCache<S, M> {
         match event {
             ClusterEvent::Secret(SecretEvent::Changed(event)) => self.secrets.apply(event),
             ClusterEvent::Managed(ManagedEvent::Changed(event)) => self.managed.apply(event),
-            ClusterEvent::Secret(SecretEvent::RegistryMovedTo(namespace)) => {
+            ClusterEvent::Secret(SecretEvent::NamespaceChangedTo(namespace)) => {
                 self.namespace = namespace;
                 self.secrets.replace(Store::default())
             }
@@ -90,7 +90,7 @@ where
         let api = Api::<K>::namespaced(watcher.client().clone(), &namespace);
         let query = Query::of(&api).labelled(label::CREDENTIAL_TYPE);
         let events = watcher.objects(query, move |secret: K| (secret.name_any(), read(secret)));
-        stream::iter([SecretEvent::RegistryMovedTo(namespace)])
+        stream::iter([SecretEvent::NamespaceChangedTo(namespace)])
             .chain(events.map(SecretEvent::Changed))
             .boxed()
     })

@@ -45,11 +45,10 @@ pub(crate) static DESCRIPTION: Description = Description {
         },
     ],
     format: Some(&FluxCopy),
-    // A refusal prints this after the word "To".
     removal_advice: |_| {
-        vec!["remove a Flux object, delete it and wait until it is gone; to keep its workloads, first set spec.suspend".into()]
+        vec!["To remove a Flux object, delete it and wait until it is gone; to keep its workloads, first set spec.suspend".into()]
     },
-    forced_detach_advice: "a Kustomization that is deleted now hangs on its finalizer, and a HelmRelease leaves its release; join it again under the same name, or set spec.suspend on each and then delete it, which leaves its workloads",
+    forced_detach_advice: "a Kustomization that is deleted now hangs on its finalizer, and a HelmRelease leaves its release; either join the cluster again under the same name, or set spec.suspend on each object before you delete that object, which leaves its workloads",
 };
 
 /// Records in `found` which cluster the object deploys to, going by the name of its kubeconfig Secret.
@@ -74,7 +73,7 @@ fn common_workloads(object: Object<'_>) -> Workloads {
     let [config, suspend, depends_on] = spec.fields(["kubeConfig", "suspend", "dependsOn"]);
     let namespace = object.user.namespace.as_deref().unwrap_or_default();
     let target = match config.get("secretRef").get("name").text() {
-        // The object signs in by workload identity, which names no cluster of the fleet.
+        // A `kubeConfig` without a Secret uses a cloud's login, so it names no cluster of the fleet.
         None if config.exists() => None,
         None => Some(Target::Cluster(ClusterRef::Hub)),
         Some(secret) => match secret.strip_prefix(FluxCopy.prefix()) {

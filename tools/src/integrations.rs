@@ -164,6 +164,12 @@ fn auto_joined_tool<'de, D: Deserializer<'de>>(kind: D) -> Result<Tool, D::Error
 #[error("{key} is broken: {0}", key = keys::INTEGRATIONS_KEY)]
 pub struct BrokenIntegrations(String);
 
+impl From<policy::BinaryFile> for BrokenIntegrations {
+    fn from(binary: policy::BinaryFile) -> Self {
+        Self(binary.to_string())
+    }
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SharedAutoJoin {
     #[error(
@@ -201,8 +207,7 @@ impl AutoJoin {
 
 impl Integrations {
     pub fn from_config_map(config_map: &ConfigMap) -> Result<Self, BrokenIntegrations> {
-        let text = policy::file_in(config_map, keys::INTEGRATIONS_KEY);
-        let text = text.map_err(|binary| BrokenIntegrations(binary.to_string()))?;
+        let text = policy::file_in(config_map, keys::INTEGRATIONS_KEY)?;
         Self::parse(text.unwrap_or_default())
     }
 

@@ -20,4 +20,4 @@ pub use self::{
 };
 
 /// How many objects a refusal names.
-pub(crate) const USERS_NAMED: usize = 5;
+pub(crate) const MOST_OBJECTS_LISTED: usize = 5;

@@ -34,7 +34,7 @@ pub struct Description {
     pub kinds: &'static [Kind],
     /// What the tool's copy of a cluster holds, if that is a Secret.
     pub format: Option<&'static dyn Format>,
-    /// For a refusal: ways to take these objects of the tool off a cluster, each to follow a "To".
+    /// For a refusal: ways to take these objects of the tool off a cluster, each beginning with "To".
     pub removal_advice: fn(&[&Use]) -> Vec<String>,
     /// What becomes of the tool's objects when their cluster is detached by force, and what to do.
     pub forced_detach_advice: &'static str,

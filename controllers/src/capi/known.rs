@@ -94,7 +94,7 @@ impl Known {
             SecretEvent::Changed(Event::Delete((name, _))) => return self.set_member(name, None),
             SecretEvent::Changed(Event::Heartbeat | Event::Failed(_)) => return BTreeSet::new(),
             SecretEvent::Changed(Event::Reset(listed)) => Some(listed),
-            SecretEvent::RegistryMovedTo(_) => None,
+            SecretEvent::NamespaceChangedTo(_) => None,
         };
         let mut changed = self.all();
         (self.origins, self.members) = (listed.as_ref().map(|_| HashMap::new()), HashMap::new());

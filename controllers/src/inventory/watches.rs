@@ -59,7 +59,7 @@ async fn follow_registry(state: &State<'_>, policy: &Follower) {
     let mut events = watch::clusters(policy, served.boxed(), ClusterSecret::read, Cluster::read);
     while let Some(event) = events.next().await {
         match event {
-            ClusterEvent::Secret(SecretEvent::RegistryMovedTo(namespace)) => {
+            ClusterEvent::Secret(SecretEvent::NamespaceChangedTo(namespace)) => {
                 let mut fleet = lock(&state.fleet);
                 fleet.update_secrets(Update::All(Store::default()));
                 fleet.registry = namespace;

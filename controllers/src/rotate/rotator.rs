@@ -1,7 +1,7 @@
 //! The task for one cluster. It does two kinds of work:
 //!
-//! - A *rotation* replaces the cluster's token once that is old, and revokes the previous token.
-//! - A *cleanup* revokes a previous token that an interrupted rotation has left valid. The task runs
+//! - A *rotation* replaces the cluster's token once that is old, and revokes the earlier token.
+//! - A *cleanup* revokes an earlier token that an interrupted rotation has left valid. The task runs
 //!   a cleanup whenever it sees a token for the first time.
 
 use std::sync::Arc;
@@ -75,7 +75,7 @@ enum Work {
 enum Outcome {
     /// Nothing is left to do until the token changes or grows old.
     Done,
-    /// The token could not be replaced, or the previous token could not be revoked.
+    /// The token could not be replaced, or the earlier token could not be revoked.
     Failed,
     /// The hub or the member could not be read, so the task does not know whether work is left.
     Unreadable(anyhow::Error),
@@ -100,16 +100,20 @@ impl Rotator {
 
     /// Rotates the cluster's token whenever it is old. Returns when the cluster is deleted or stops
     /// using a minted token.
-    pub async fn rotate_repeatedly(self: Arc<Self>, name: String, mut latest: Receiver<Token>) {
+    pub async fn rotate_repeatedly(
+        self: Arc<Self>,
+        name: String,
+        mut token_updates: Receiver<Token>,
+    ) {
         let (created_gauge, failures_gauge) = (
             self.metrics.created.series(&name),
             self.metrics.failures.series(&name),
         );
         let mut retry = Backoff::new(self.settings.rotate_spacing, LONGEST_WAIT);
-        let mut last_success = None;
+        let mut inputs_of_last_success = None;
         let mut failures = 0;
         loop {
-            let token = latest.borrow_and_update().clone();
+            let token = token_updates.borrow_and_update().clone();
             created_gauge.set(token.created.as_second());
             let time_left = token.time_left(self.settings.rotate_after);
             let (work, mut wait) = match time_left.is_zero() {
@@ -118,7 +122,7 @@ impl Rotator {
             };
             // Work that has succeeded is not repeated until its inputs change.
             let inputs = Some((work, token.name, token.managed_by));
-            if inputs != last_success {
+            if inputs != inputs_of_last_success {
                 let attempt = async {
                     let _permit = self.wait_for_turn(work).await?;
                     // Boxing frees the attempt's memory while this task sleeps.
@@ -126,7 +130,7 @@ impl Rotator {
                 };
                 match attempt.await.unwrap_or_else(Outcome::Unreadable) {
                     Outcome::Done => {
-                        (last_success, failures) = (inputs, 0);
+                        (inputs_of_last_success, failures) = (inputs, 0);
                         retry.reset();
                     }
                     Outcome::Failed => {
@@ -139,13 +143,18 @@ impl Rotator {
                             error = explain(error.as_ref()),
                             "cannot check the tokens; will retry"
                         );
-                        failures += i64::from(work == Work::Rotation);
+                        // Count only a missed rotation, since we cannot know whether a cleanup was needed.
+                        if work == Work::Rotation {
+                            failures += 1;
+                        }
                         wait = wait.min(retry.next_delay());
                     }
                 }
             }
             failures_gauge.set(failures);
-            if let Ok(Err(_)) = timeout(wait, latest.changed()).await {
+            let woken = timeout(wait, token_updates.changed()).await;
+            // The channel closes when the cluster has gone, or no longer has a minted token.
+            if let Ok(Err(_closed)) = woken {
                 break;
             }
         }
@@ -182,14 +191,15 @@ impl Rotator {
         let Some(token) = Token::of(secret) else {
             return Ok(Outcome::Done);
         };
-        let is_old =
+        // If someone else has rotated the token meanwhile, only a cleanup is left to do.
+        let rotates_now =
             work == Work::Rotation && token.time_left(self.settings.rotate_after).is_zero();
-        let (about, events) = (reference(&cluster), &self.hub.context.events);
+        let (event_subject, events) = (reference(&cluster), &self.hub.context.events);
         if let Some(why) = why_not_rotate(&registry, &cluster, &token).await? {
-            if is_old {
+            if rotates_now {
                 events
                     .warning(
-                        &about,
+                        &event_subject,
                         ACTION,
                         "NotRotated",
                         &format!("its token is old, but {why}"),
@@ -199,14 +209,14 @@ impl Rotator {
             return Ok(Outcome::Done);
         }
 
-        let (result, success_note) = if is_old {
+        let (result, success_note) = if rotates_now {
             let result = self.rotate(&registry, &cluster).await;
             (result, format!("replaced its token {}", token.name))
         } else {
-            let Some(previous) = self.find_unrevoked_predecessor(&registry, &cluster).await? else {
+            let Some(earlier) = self.find_earlier_token(&registry, &cluster).await? else {
                 return Ok(Outcome::Done);
             };
-            let result = previous.revoke().await;
+            let result = earlier.revoke().await;
             let result = result.context("its earlier token is not revoked");
             (
                 result,
@@ -219,13 +229,13 @@ impl Rotator {
         if let Err(error) = result {
             let note = format!("will try again after this: {}", explain(error.as_ref()));
             events
-                .warning(&about, ACTION, "RotationFailed", &note)
+                .warning(&event_subject, ACTION, "RotationFailed", &note)
                 .await;
             return Ok(Outcome::Failed);
         }
         self.metrics.rotations.inc();
         events
-            .normal(&about, ACTION, "Rotated", &success_note)
+            .normal(&event_subject, ACTION, "Rotated", &success_note)
             .await;
         Ok(Outcome::Done)
     }
@@ -244,33 +254,31 @@ impl Rotator {
         }
     }
 
-    async fn find_unrevoked_predecessor<'a>(
+    async fn find_earlier_token<'a>(
         &self,
         registry: &'a Registry,
         cluster: &'a Cluster,
-    ) -> Result<Option<rotate::Predecessor<'a>>> {
-        let found = rotate::find_unrevoked_predecessor(registry, cluster, None).await;
+    ) -> Result<Option<rotate::EarlierToken<'a>>> {
+        let found = rotate::find_earlier_token(registry, cluster, None).await;
         let admin = self.admin_login_if_needed(&found, cluster).await?;
         Ok(match (admin, found) {
-            (Some(admin), _) => {
-                rotate::find_unrevoked_predecessor(registry, cluster, Some(&admin)).await?
-            }
-            // The stored token lacks the permission to manage tokens. So this controller can never
-            // have started a rotation on that member, and has nothing to clean up.
-            (None, Err(Error::StoredTooWeak(cause))) if cause.has_code(403) => None,
+            (Some(admin), _) => rotate::find_earlier_token(registry, cluster, Some(&admin)).await?,
+            // A 403 means that the stored token works, but may not manage tokens. So this controller
+            // can never have started a rotation on that member, and has nothing to clean up.
+            (None, Err(Error::StoredCredentialRefused(cause))) if cause.has_code(403) => None,
             (None, found) => found?,
         })
     }
 
-    /// If `result` failed because the stored token lacks permissions, returns the administrator's
-    /// login that Cluster API keeps for the member. `None` for members from elsewhere.
+    /// Returns the administrator's login that Cluster API keeps for the member, if there is one and
+    /// `result` says that the member refused the stored token.
     async fn admin_login_if_needed<T>(
         &self,
         result: &Result<T, Error>,
         cluster: &Cluster,
     ) -> Result<Option<Access>> {
         match result {
-            Err(Error::StoredTooWeak(_)) => capi::admin_of(&self.hub, cluster).await,
+            Err(Error::StoredCredentialRefused(_)) => capi::admin_of(&self.hub, cluster).await,
             _ => Ok(None),
         }
     }

@@ -23,11 +23,11 @@ impl Rule {
         }
     }
 
-    /// `what` says what was refused and why. Each way out gets a line of its own, and completes a
-    /// sentence that begins with "To".
+    /// `what` says what was refused and why. Each way out gets a line of its own, and must
+    /// begin with "To".
     pub fn refuse_with(self, what: String, ways_out: impl IntoIterator<Item = String>) -> Refusal {
         let lines = Vec::from_iter([what].into_iter().chain(ways_out));
-        self.refuse(lines.join(Refusal::WAY_OUT))
+        self.refuse(lines.join("\n  "))
     }
 
     /// The rule's name in metrics and logs.

@@ -3,9 +3,8 @@
 //! in their namespace.
 
 use super::{Refusal, Rule};
-use crate::{secret::SecretView, text::printable};
+use crate::{keys::TOKEN_SECRET_TYPE, secret::SecretView, text::printable};
 
-const TYPE: &str = "kubernetes.io/service-account-token";
 const ACCOUNT: &str = "kubernetes.io/service-account.name";
 
 /// A write that has Kubernetes hand out a token of this ServiceAccount.
@@ -17,7 +16,9 @@ pub struct TokenGrant<'a> {
 impl<'a> TokenGrant<'a> {
     /// What a create (no `old`) or an update of a Secret amounts to. Its type cannot change.
     pub fn of(type_: &str, old: Option<SecretView<'_>>, new: SecretView<'a>) -> Option<Self> {
-        let account = new.annotation(ACCOUNT).filter(|_| type_ == TYPE)?;
+        let account = new
+            .annotation(ACCOUNT)
+            .filter(|_| type_ == TOKEN_SECRET_TYPE)?;
         let is_new = old.is_none_or(|old| old.annotation(ACCOUNT) != Some(account));
         is_new.then_some(Self { account })
     }
@@ -46,9 +47,9 @@ mod tests {
         });
         let grant = |type_, old: Option<_>| TokenGrant::of(type_, old, (&second).into());
         let expected = Some(TokenGrant { account: "second" });
-        assert_eq!(grant(TYPE, None), expected);
-        assert_eq!(grant(TYPE, Some((&first).into())), expected);
-        assert_eq!(grant(TYPE, Some((&second).into())), None);
+        assert_eq!(grant(TOKEN_SECRET_TYPE, None), expected);
+        assert_eq!(grant(TOKEN_SECRET_TYPE, Some((&first).into())), expected);
+        assert_eq!(grant(TOKEN_SECRET_TYPE, Some((&second).into())), None);
         assert_eq!(grant("Opaque", None), None);
     }
 }

@@ -120,9 +120,15 @@ impl Describe {
 async fn of_hub(hub: &Hub<'_>) -> Result<(Member, Fields, Vec<Use>)> {
     let mut member = hub.as_member().await?;
     let reason = hub.deadline().run(protection::of_hub(&hub.client)).await?;
-    member.protected = reason.is_some();
+    member.protected =
+        reason.is_some() && hub.deadline().run(protection::holds_for_hub(hub)).await?;
     let mut fields = summary(&member);
-    fields.extend(protected(reason.as_deref()));
+    if member.protected {
+        fields.extend(protected(reason.as_deref()));
+    } else if reason.is_some() {
+        let warning = "nothing enforces its protection; run `kubectl fleet install --guard workloads`, or `kubectl fleet unprotect local`";
+        fields.push((WARNING, warning.to_owned()));
+    }
     Ok((member, fields, Vec::new()))
 }
 
@@ -142,14 +148,22 @@ fn of_guarded(guarded: &Guarded) -> (Member, Fields) {
     let member = Member::guarded(&guarded.secret, &guarded.cluster);
     let mut fields = summary(&member);
     fields.retain(|(_, value)| !value.is_empty());
-    let reason = guarded.secret.annotations().get(annotation::PROTECTED);
-    fields.extend(protected(reason.map(String::as_str)));
+    let annotated = |key| guarded.secret.annotations().get(key).map(String::as_str);
+    fields.extend(protected(annotated(annotation::PROTECTED)));
+    fields.extend(draining(annotated(annotation::DRAINING_UNTIL)));
     (member, fields)
 }
 
 fn protected(reason: Option<&str>) -> Option<(&'static str, String)> {
     let reason = reason.map(|reason| if reason.is_empty() { "yes" } else { reason });
     reason.map(|reason| ("Protected", reason.to_owned()))
+}
+
+fn draining(until: Option<&str>) -> Option<(&'static str, String)> {
+    let until = until?.parse::<Timestamp>().ok()?;
+    let warning =
+        format!("it is being drained; unless `detach --drain` still runs, that lapses at {until}");
+    (until > Timestamp::now()).then_some((WARNING, warning))
 }
 
 async fn details(hub: &Hub<'_>, cluster: &Cluster) -> Result<Fields> {
@@ -159,6 +173,7 @@ async fn details(hub: &Hub<'_>, cluster: &Cluster) -> Result<Fields> {
     }
     fields.extend(cluster.role().map(|role| ("Role", role.to_owned())));
     fields.extend(protected(cluster.protection()));
+    fields.extend(draining(cluster.annotation(annotation::DRAINING_UNTIL)));
     fields.extend(upkeep(hub, cluster).await?);
     let conditions = cluster
         .managed()

@@ -1,6 +1,6 @@
 mod integration_flags;
 mod plan;
-mod preflight;
+pub(super) mod preflight;
 mod prune;
 
 use anyhow::{Context, Result, ensure};
@@ -20,7 +20,7 @@ use crate::{
         installed::{self, Installed},
         integrations::{
             self, Entry,
-            file::{self, File},
+            file::{self, File, Stored},
             roles,
         },
         manifests::{self, Placement},
@@ -94,12 +94,12 @@ pub struct Installation {
 }
 
 impl InstallFlags {
-    /// `edit` is given the text of the hub's `integrations.yaml`. All else stays as it is installed.
+    /// `edit` is given the hub's `integrations.yaml`. All else stays as it is installed.
     pub async fn plan(
         &self,
         hub: &Hub<'_>,
         dry_run: DryRunFlag,
-        edit: impl Fn(&str) -> Result<File>,
+        edit: impl Fn(&Stored) -> Result<File>,
     ) -> Result<Installation> {
         let install = Install {
             image: self.image.clone(),
@@ -126,8 +126,8 @@ impl Install {
             let placement = chosen.map_or_else(|| default_placement(None), Ok)?;
             return self.print(global, &placement, format);
         }
-        let (hub, dry_run) = (Hub::connect_to_write(global).await?, self.dry_run.mode);
-        let edit = |stored: &str| self.integrations.apply_to(stored);
+        let (hub, dry_run) = (Hub::connect_to_install(global).await?, self.dry_run.mode);
+        let edit = |stored: &Stored| self.integrations.apply_to(stored);
         let plan = global
             .long_deadline()
             .run(self.plan(&hub, chosen, edit))
@@ -162,12 +162,12 @@ impl Install {
         }
     }
 
-    /// Reads and refuses; writes nothing. `edit` is given the text of the hub's `integrations.yaml`.
+    /// Reads and refuses; writes nothing. `edit` is given the hub's `integrations.yaml`.
     async fn plan(
         &self,
         hub: &Hub<'_>,
         chosen: Option<Placement>,
-        edit: impl Fn(&str) -> Result<File>,
+        edit: impl Fn(&Stored) -> Result<File>,
     ) -> Result<Plan> {
         let installed = Installed::read(hub, "upgrade").await?;
         let placement = chosen.map_or_else(|| default_placement(installed.placement()), Ok)?;
@@ -184,11 +184,10 @@ impl Install {
         );
         let stored = stored.unwrap_or_default();
         let file = edit(&stored)?;
+        let known = stored.parse().ok().filter(|_| !has_lost_its_file);
+        let known = known.map(|it| it.integrations);
 
         if self.integrations.may_add() {
-            let known = Integrations::parse(&stored)
-                .ok()
-                .filter(|_| !has_lost_its_file);
             file.require_roles_for_teams(hub.namespace(), |new| match &known {
                 Some(known) => (known.publishing(new.kind, &new.namespace))
                     .is_some_and(|old| old.cluster_role.is_none()),
@@ -218,9 +217,6 @@ impl Install {
         preflight::refuse_others_roles(hub, &wanted).await?;
         if self.integrations.replace_the_file() && !self.integrations.prune {
             let loses_a_role = (stored_roles.iter()).any(|it| !manifests::is_among(it, &wanted));
-            let known = Integrations::parse(&stored)
-                .ok()
-                .filter(|_| !has_lost_its_file);
             prune::refuse_to_drop(known.as_ref(), &file.integrations, loses_a_role)?;
         }
         let mut unwanted = manifests::render(former_namespace, &manifests::controllers())?;
@@ -310,7 +306,7 @@ impl Install {
         let namespace =
             hub::chosen_namespace(global)?.unwrap_or_else(|| keys::DEFAULT_NAMESPACE.to_owned());
         let controllers = self.chosen_controllers().unwrap_or_default();
-        let file = self.integrations.apply_to("")?;
+        let file = self.integrations.apply_to(&Stored::default())?;
         file.require_roles_for_teams(&namespace, |_| false)?;
         let mut objects = self.render(
             &namespace,

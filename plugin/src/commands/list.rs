@@ -3,7 +3,7 @@ mod style;
 use anyhow::{Result, ensure};
 use fleet_core::{keys, text::printable};
 use fleet_registry::{Error, copies::profiles};
-use fleet_tools::Member;
+use fleet_tools::{Member, integrations};
 use futures::future::join_all;
 use serde_json::{Value, json};
 
@@ -81,6 +81,14 @@ impl List {
         if self.filter.names.is_empty() {
             let selector = self.filter.selector.as_ref().map(Selector::as_str);
             let mut items = members(hub, selector).await?;
+            let mut entries = hub.settings.integrations.entries();
+            if items.is_empty()
+                && entries.any(|(section, ..)| section == integrations::ConfigSection::Guard)
+            {
+                ui::note(
+                    "guarded clusters have not joined, so only `kubectl fleet status` shows them",
+                );
+            }
             match selector {
                 None => items.insert(0, local().await?),
                 Some(selector) if items.is_empty() => {

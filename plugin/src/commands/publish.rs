@@ -19,7 +19,7 @@ use crate::{
     exit::Misuse,
     flags::{DryRunFlag, EntryArgs, Global},
     hub::Hub,
-    install::integrations::file::File,
+    install::integrations::file::{File, Stored},
     selection::{self, Selector, Target},
     ui::{self, Batch, output},
 };
@@ -83,7 +83,7 @@ impl Publish {
         entry.check_access().map_err(|cause| {
             anyhow!("the entry {cause}; check --cluster-role and --member-namespace")
         })?;
-        let edit = |stored: &str| {
+        let edit = |stored: &Stored| {
             let file = File::of_hub(stored)?;
             let is_as_seen = file.integrations.publishing(entry.kind, &entry.namespace) == before;
             ensure!(

@@ -6,7 +6,10 @@ use super::install::InstallFlags;
 use crate::{
     flags::{DryRunFlag, EntryArgs, Global},
     hub::Hub,
-    install::{integrations::file::File, withdrawal},
+    install::{
+        integrations::file::{File, Stored},
+        withdrawal,
+    },
     ui::{self, Batch, output},
 };
 
@@ -53,7 +56,7 @@ impl Unpublish {
                 all.publish
                     .retain(|it| (it.kind, &it.namespace) != (*kind, namespace))
             };
-            let edit = |stored: &str| File::of_hub(stored)?.edited(remove);
+            let edit = |stored: &Stored| File::of_hub(stored)?.edited(remove);
             self.install
                 .plan(&hub, self.dry_run, edit)
                 .await?

@@ -63,6 +63,41 @@ pub fn is_derived(controller: &str) -> bool {
     all.any(|needs| needs.controller.as_deref() == Some(controller))
 }
 
+/// Adds the `new` entries that `hub` lacks, and names those that it has in another form.
+pub fn merge(hub: &mut Integrations, new: &Integrations) -> Vec<String> {
+    let mut differing = Vec::new();
+    for entry in &new.guard {
+        if !hub.guard.contains(entry) {
+            hub.guard.push(entry.clone());
+        }
+    }
+    for entry in &new.publish {
+        match hub.publishing(entry.kind, &entry.namespace) {
+            None => hub.publish.push(entry.clone()),
+            Some(own) if own != entry => differing.push(format!(
+                "the hub has another entry publish {}={}",
+                entry.kind, entry.namespace
+            )),
+            Some(_) => {}
+        }
+    }
+    for entry in &new.auto_join {
+        match hub
+            .auto_join
+            .iter()
+            .find(|it| (it.kind, &it.namespace) == (entry.kind, &entry.namespace))
+        {
+            None => hub.auto_join.push(entry.clone()),
+            Some(own) if own != entry => differing.push(format!(
+                "the hub has another entry autoJoin {}={}",
+                entry.kind, entry.namespace
+            )),
+            Some(_) => {}
+        }
+    }
+    differing
+}
+
 /// An entry of the file, as far as an install goes by it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Entry<'a> {

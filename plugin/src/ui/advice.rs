@@ -55,7 +55,7 @@ fn advice(error: &Error) -> Option<String> {
         Error::AccountCannotMove(_) => "leave out --service-account-namespace, or detach it and join again".into(),
         Error::WrittenByAnother(_) => "pass --force, and then update the source that it writes from".into(),
         Error::NotMinted => "give it one with `kubectl fleet join KUBECONFIG --name NAME --overwrite --service-account`".into(),
-        Error::StoredTooWeak(_) => "-p takes a kubeconfig that does".into(),
+        Error::StoredCredentialRefused(_) => "-p takes a kubeconfig that does".into(),
         Error::OtherMember => "give this member's with --kubeconfig-path".into(),
         Error::UnprovedMember => "give --kubeconfig-path one that may read the namespace kube-system".into(),
         Error::RoleWithoutAccount => "add --service-account, or leave out --cluster-role".into(),

@@ -108,7 +108,7 @@ fn words(cluster: &str, notice: Notice<'_>) -> Line {
             } else {
                 format!("revokes its token: {}", token_removal(minted))
             };
-            Note(format!("once it is detached, and if no other hub holds its token, this {does}"))
+            Note(format!("only if the command is cut off once it is detached, and no other hub holds its token, this {does}"))
         }
         Notice::TwinStays(twin) => Note(format!(
             "a rename was half done, so the member stays in the fleet as \"{twin}\""

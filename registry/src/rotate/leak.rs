@@ -13,7 +13,10 @@ use fleet_client::{
 };
 use fleet_core::{
     Connection, Credential,
-    keys::annotation::{LEAKED_AT, LEAKED_SECRET},
+    keys::{
+        TOKEN_SECRET_TYPE,
+        annotation::{LEAKED_AT, LEAKED_SECRET},
+    },
     login::Access,
     minted::{AccountRef, Minted},
     name::{is_dns_label, is_dns_subdomain},
@@ -39,12 +42,10 @@ use crate::{
     session::Session,
     team::{self, Owner},
     token::{
-        ACCOUNT_NAME, Account, AccountNames, Ended, Grant, INTERIM, Order, Replacement,
-        TOKEN_CACHE, accounts_on, end_account, object, until_uncontested, wait_for_token,
+        ACCOUNT_NAME, Account, AccountNames, Ended, Grant, Order, Replacement, TOKEN_CACHE,
+        accounts_on, end_account, object, until_uncontested, usual_and_interim, wait_for_token,
     },
 };
-
-const TOKEN_TYPE: &str = "kubernetes.io/service-account-token";
 
 struct Leak<'a> {
     registry: &'a Registry,
@@ -199,12 +200,7 @@ impl Leak<'_> {
             .filter(|it| self.names.is_own(it));
         let held = Minted::of_credential(leaked).filter(|_| foreign.is_none());
         let own = held.map(|it| it.account_ref()).into_iter().chain(listed);
-        let own = own.map(|it| (it.namespace, it.name.trim_end_matches(INTERIM).to_owned()));
-        for (namespace, name) in BTreeSet::from_iter(own) {
-            let [usual, interim] = [name.clone(), name + INTERIM].map(|name| AccountRef {
-                namespace: namespace.clone(),
-                name,
-            });
+        for [usual, interim] in BTreeSet::from_iter(own.map(|it| usual_and_interim(&it))) {
             self.vacate(&usual, &interim).await?;
             self.vacate(&interim, &usual).await?;
         }
@@ -354,7 +350,7 @@ impl Leak<'_> {
         let delete = async {
             // The annotation must not be a way to have any other Secret deleted.
             if found(tokens.get(name).await)?
-                .is_some_and(|it| it.type_.as_deref() == Some(TOKEN_TYPE))
+                .is_some_and(|it| it.type_.as_deref() == Some(TOKEN_SECRET_TYPE))
             {
                 found(tokens.delete(name, &DeleteParams::default()).await)?;
             }
@@ -381,7 +377,7 @@ impl Leak<'_> {
                 .annotation(ACCOUNT_NAME)
                 .unwrap_or_default();
             let metadata = json!({"generateName": format!("{account}-token-"), "annotations": {ACCOUNT_NAME: account}});
-            let request = object(json!({"metadata": metadata, "type": TOKEN_TYPE}))?;
+            let request = object(json!({"metadata": metadata, "type": TOKEN_SECRET_TYPE}))?;
             let made = tokens.create(&DryRun::None.post(), &request).await?;
             Ok::<_, Error>(made.metadata.name.unwrap_or_default())
         };

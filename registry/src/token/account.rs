@@ -223,7 +223,7 @@ impl Account {
         annotations[record::ACCOUNT_UID] = json!(account_uid);
         let request = object(json!({
             "metadata": {"generateName": format!("{}-", self.name), "labels": self.labels(), "annotations": annotations},
-            "type": "kubernetes.io/service-account-token",
+            "type": keys::TOKEN_SECRET_TYPE,
         }))?;
         let made = self.tokens.create(&FOR_REAL.post(), &request).await;
         Ok(TokenRecord(

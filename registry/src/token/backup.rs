@@ -7,7 +7,7 @@
 
 use fleet_client::unchanged;
 use fleet_core::{
-    keys::{MANAGER, label::MANAGED_BY},
+    keys::{MANAGER, TOKEN_SECRET_TYPE, label::MANAGED_BY},
     minted::Minted,
 };
 use jiff::{SignedDuration, Timestamp};
@@ -80,7 +80,7 @@ pub async fn create(account: &Account, held: &Minted) -> Result<String> {
             "labels": {MANAGED_BY: MANAGER, BACKUP_OF: account.name},
             "annotations": {ACCOUNT_NAME: account.name, ACCOUNT_UID: held.account_uid, KEEP_UNTIL: format!("{until:.0}")},
         },
-        "type": "kubernetes.io/service-account-token",
+        "type": TOKEN_SECRET_TYPE,
     }))?;
     let made = account
         .tokens

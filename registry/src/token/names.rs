@@ -14,7 +14,16 @@ use kube::ResourceExt;
 use crate::{error::Result, registry::Registry};
 
 /// Ends the name of the account that holds the clusters while `rotate --leaked` replaces their own.
-pub const INTERIM: &str = "-interim";
+const INTERIM: &str = "-interim";
+
+/// The usual account and the interim one, given either.
+pub fn usual_and_interim(either: &AccountRef) -> [AccountRef; 2] {
+    let usual = either.name.trim_end_matches(INTERIM);
+    [usual.to_owned(), format!("{usual}{INTERIM}")].map(|name| AccountRef {
+        namespace: either.namespace.clone(),
+        name,
+    })
+}
 
 /// An account is named after the hub's id or, by a user who may not read that, after its address.
 ///

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use fleet_tests::fixtures::{self, REGISTRY, flux::kustomization};
 use fleet_tests::{ControlPlane, crds, eventually, kinds};
+use serde_json::json;
 
 #[tokio::test]
 async fn a_namespace_that_has_gone_has_no_users_and_a_new_one_needs_an_install() -> Result<()> {
@@ -13,9 +14,19 @@ async fn a_namespace_that_has_gone_has_no_users_and_a_new_one_needs_an_install()
     hub.ensure_namespace(TEAM).await?;
     hub.install("--publish flux").await?;
     let _webhook = hub.webhook().start().await?;
-    hub.create(&fixtures::cluster_secret("a", &hub)?).await?;
-    hub.fleet("label a env=prod").ok().await?;
+    let _controllers = hub.controllers().start().await?;
+    let join = format!("join {hub} --name a --allow-duplicate --service-account --labels env=prod");
+    hub.fleet(join).ok().await?;
+    let copy = format!("{TEAM}/fleet-kubeconfig-a");
+    eventually("the copy", || hub.get(kinds::SECRET, &copy)).await?;
+    let operator = hub.user("operator", &json!([])).await?;
+    let bind = "create rolebinding operator --clusterrole fleet-operator --serviceaccount default:operator";
+    hub.kubectl(format!("{bind} -n {REGISTRY}")).ok().await?;
+    eventually("the binding", || operator.fleet("list").ok()).await?;
     let writes = [
+        operator.fleet("label a env- --dry-run=server"),
+        operator.fleet("label a env=dev --dry-run=server"),
+        operator.fleet("detach a --dry-run=server"),
         hub.kubectl(format!(
             "label secret a env- -n {REGISTRY} --dry-run=server"
         )),
@@ -36,6 +47,32 @@ async fn a_namespace_that_has_gone_has_no_users_and_a_new_one_needs_an_install()
     for write in writes {
         eventually("the new permissions", || write.clone().ok()).await?;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn labels_can_be_edited_once_argo_cds_namespace_has_gone() -> Result<()> {
+    const ARGOCD: &str = "argocd";
+    let hub = ControlPlane::builder("deleting-argocd").controller_manager();
+    let hub = hub.start().await?;
+    hub.install_crds(crds::ARGOCD).await?;
+    hub.ensure_namespace(ARGOCD).await?;
+    hub.install("--publish argocd").await?;
+    let _webhook = hub.webhook().start().await?;
+    hub.create(&fixtures::cluster_secret("a", &hub)?).await?;
+    hub.fleet("label a env=prod").ok().await?;
+    // A label edit reads Argo CD's namespace, since its ApplicationSets select by labels.
+    let unlabel = format!("label secret a env- -n {REGISTRY} --dry-run=server");
+    let unlabel = hub.kubectl(unlabel);
+
+    hub.delete(kinds::NAMESPACE, ARGOCD).await?;
+    hub.gone(kinds::NAMESPACE, ARGOCD).await?;
+    unlabel.clone().ok().await?;
+    hub.ensure_namespace(ARGOCD).await?;
+    let refused = unlabel.clone().fails("run `kubectl fleet install`").await?;
+    refused.lacks("--force")?;
+    hub.install("").await?;
+    eventually("the new permissions", || unlabel.clone().ok()).await?;
     Ok(())
 }
 

@@ -120,5 +120,58 @@ async fn a_restore_gives_back_every_protection_and_a_deleted_namespace_stops_no_
     // A namespace that has gone holds no copy, so no rotation waits for one there.
     hub.delete(kinds::NAMESPACE, FLUX).await?;
     hub.gone(kinds::NAMESPACE, FLUX).await?;
-    hub.fleet("rotate self").ok().await.map(drop)
+    hub.fleet("rotate self").ok().await?;
+
+    // Its entry could not be installed, which a restore says before it turns to any cluster.
+    hub.fleet("unprotect local").ok().await?;
+    for flags in ["--dry-run", "-y"] {
+        let restore = hub.fleet(format!("restore --no-wait {flags}")).arg(&file);
+        let refused = restore.fails("create namespace flux-system").await?;
+        refused.lacks("\"self\"")?.lacks("protected")?;
+    }
+    hub.fleet("restore -y")
+        .arg(&file)
+        .arg("self")
+        .ok()
+        .await
+        .map(drop)
+}
+
+#[tokio::test]
+async fn describe_shows_a_drain_until_its_mark_lapses() -> Result<()> {
+    let World { hub, .. } = world().await?;
+    let (member, own) = tokio::try_join!(add_cluster(hub), add_guarded(hub))?;
+    let guarded = format!("{GUARDED}/cluster-{own}");
+    for (name, secret) in [
+        (&member, &format!("vela-system/{member}")),
+        (&guarded, &guarded),
+    ] {
+        for minutes in [2, -2] {
+            let until = jiff::Timestamp::now() + jiff::SignedDuration::from_mins(minutes);
+            let mark = json!({"kubectl-fleet.dev/draining-until": format!("{until:.0}")});
+            hub.patch(
+                kinds::SECRET,
+                secret,
+                &json!({"metadata": {"annotations": mark}}),
+            )
+            .await?;
+            let shown = hub.fleet(format!("describe {name}")).ok().await?.stdout;
+            ensure!(shown.contains("being drained") == (minutes > 0), shown);
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn list_points_to_status_while_no_cluster_has_joined() -> Result<()> {
+    const HINT: &str = "kubectl fleet status";
+    let hub = bare_hub().await?;
+    hub.fleet("list").ok().await?.lacks(HINT)?;
+    hub.install("--guard argocd").await?;
+    let listed = hub.fleet("list -o name").ok().await?;
+    assert_eq!(listed.stderr_has(HINT)?.stdout, "local\n");
+
+    let World { hub, .. } = world().await?;
+    add_cluster(hub).await?;
+    hub.fleet("list").ok().await?.lacks(HINT).map(drop)
 }

@@ -50,3 +50,28 @@ async fn only_with_the_entry_do_deletions_wait_and_nothing_else_does() -> Result
         .stdout_has("guard workloads")
         .map(drop)
 }
+
+#[tokio::test]
+async fn the_hub_is_shown_as_protected_only_while_its_workloads_are_guarded() -> Result<()> {
+    let hub = bare_hub().await?;
+    hub.install("--guard workloads").await?;
+    hub.fleet("protect local").ok().await?;
+    let is_shown_as = async |protected: bool| {
+        let described = hub.fleet("describe local -o json").ok().await?.json()?;
+        ensure!(described["protected"] == protected, described);
+        let advises = described["warnings"]
+            .to_string()
+            .contains("--guard workloads");
+        ensure!(advises != protected, described);
+        let status = hub.fleet("status -o json").run().await?.json()?;
+        ensure!(status["items"][0]["protected"] == protected, status);
+        Ok(())
+    };
+    is_shown_as(true).await?;
+    hub.install("--prune --integrations /dev/null").await?;
+    is_shown_as(false).await?;
+    hub.install("--guard workloads").await?;
+    is_shown_as(true).await?;
+    hub.fleet("uninstall -y").ok().await?;
+    is_shown_as(false).await
+}

@@ -288,7 +288,7 @@ mod tests {
     fn a_field_that_argo_cd_cannot_read_is_named_and_not_quoted() {
         for (config, named) in [
             (
-                r#"{"tlsClientConfig":{"caData":"-----BEGIN s3cr3t"}}"#,
+                r#"{"bearerToken":"t","tlsClientConfig":{"caData":"-----BEGIN s3cr3t"}}"#,
                 "tlsClientConfig.caData must be base64",
             ),
             (

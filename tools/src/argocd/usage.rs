@@ -7,7 +7,7 @@ use fleet_core::keys::label::COPY_OF;
 use fleet_core::text::first_few;
 
 use super::{ApplicationSet, ArgoCluster, Destination, secret, workloads};
-use crate::rules::USERS_NAMED;
+use crate::rules::MOST_OBJECTS_LISTED;
 use crate::usage::{Generated, Key, Kind, Object, References, Role, Scope, Source, Use};
 use crate::{Tool, integrations::Integrations};
 
@@ -85,12 +85,12 @@ pub(super) fn removal_advice(applications: &[&Use]) -> Vec<String> {
     let mut ways = Vec::new();
     if !sets.is_empty() {
         ways.push(format!(
-            "move it off {}, take it out of the generators; spec.syncPolicy.preserveResourcesOnDeletion keeps the workloads",
-            first_few(&sets, USERS_NAMED)
+            "To move it off {}, take it out of the generators; spec.syncPolicy.preserveResourcesOnDeletion keeps the workloads",
+            first_few(&sets, MOST_OBJECTS_LISTED)
         ));
     }
     if applications.iter().any(|it| it.generated.is_none()) {
-        ways.push("remove an Argo CD Application, run `argocd app delete`; --cascade=false keeps its workloads".into());
+        ways.push("To remove an Argo CD Application, run `argocd app delete`; --cascade=false keeps its workloads".into());
     }
     ways
 }

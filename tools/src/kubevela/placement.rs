@@ -68,7 +68,7 @@ impl Displaced {
             first_few(&self.applications, 5),
             printable(cluster),
         );
-        let keep = "keep them, first change the Application's selector".to_owned();
+        let keep = "To keep them, first change the Application's selector".to_owned();
         let remove = way_to_leave(cluster, &self.applications.join(","));
         Err(Rule::Selector.refuse_with(what, [keep, remove]))
     }

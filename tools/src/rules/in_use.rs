@@ -1,19 +1,20 @@
-//! The in-use rule: nothing may take a cluster, or a copy of it, from the objects that use it.
+//! The in-use rule: while objects use a cluster, it may not be detached, renamed or edited in a
+//! way that cuts them off. The same holds for a copy of the cluster.
 
 use fleet_core::{
     rules::{Disruption, Refusal, Rule},
     text::first_few,
 };
 
-use super::USERS_NAMED;
+use super::MOST_OBJECTS_LISTED;
 use crate::{
     Tool,
     argocd::{ApplicationSet, generated_for},
     usage::{Lookup, UsageUnknown, Use},
 };
 
-/// Every object that a detach of `cluster` would harm. Besides those that deploy to the cluster, that
-/// includes each Application that an ApplicationSet generates for this cluster but deploys to another.
+/// Every object that a detach of `cluster` would harm: the objects that deploy to it, and the
+/// Applications that an ApplicationSet would delete once the cluster has gone.
 pub fn all_users(
     cluster: &str,
     usage: &impl Lookup,
@@ -26,7 +27,7 @@ pub fn all_users(
     Ok(uses)
 }
 
-/// Refuses a write that would take `cluster` from the objects in `uses`.
+/// Refuses a detach, or another disruption of `cluster`, unless `uses` is empty.
 pub fn require_unused(cluster: &str, how: Disruption, uses: &[Use]) -> Result<(), Refusal> {
     let force_advice = format!("run `kubectl fleet detach {cluster} --force`");
     let cluster_to_drain = (how == Disruption::Delete).then_some(cluster);
@@ -39,8 +40,7 @@ pub fn require_unused(cluster: &str, how: Disruption, uses: &[Use]) -> Result<()
     )
 }
 
-/// Refuses a write that would take a Secret from the objects in `uses`. `subject` is what the
-/// refusal calls that Secret.
+/// The same for a Secret that an external tool reads. `subject` is what the refusal calls it.
 pub fn require_secret_unused(
     subject: &str,
     how: Disruption,
@@ -51,7 +51,7 @@ pub fn require_secret_unused(
 }
 
 /// `cluster_to_drain` is set when the write deletes a cluster, so that the refusal can suggest
-/// `detach --drain`. `force_advice` completes the refusal's sentence "To cut them off, …".
+/// `detach --drain`. `force_advice` tells the user how to force the write.
 pub(super) fn refuse_if_used(
     subject: &str,
     how: Disruption,
@@ -66,15 +66,14 @@ pub(super) fn refuse_if_used(
     };
     let what = format!(
         "{subject} is in use by {count} ({}){}",
-        first_few(uses, USERS_NAMED),
+        first_few(uses, MOST_OBJECTS_LISTED),
         how.consequence(),
     );
-    // Each way out completes a sentence that starts with "To", such as "To retire it, run …".
     let mut ways_out = vec![match cluster_to_drain {
         Some(cluster) => format!(
-            "retire it, run `kubectl fleet detach {cluster} --drain`; --keep-workloads leaves what they deployed"
+            "To retire it, run `kubectl fleet detach {cluster} --drain`; --keep-workloads leaves its workloads running"
         ),
-        None => "make this change, move them off it first".to_owned(),
+        None => "To make this change, move them off it first".to_owned(),
     }];
     for &tool in Tool::ALL {
         let of_tool = Vec::from_iter(uses.iter().filter(|it| it.user.tool() == Some(tool)));
@@ -83,7 +82,7 @@ pub(super) fn refuse_if_used(
         }
     }
     ways_out.push(format!(
-        "cut them off, if you have the role fleet-force-detach, {force_advice}"
+        "To cut them off, if you have the role fleet-force-detach, {force_advice}"
     ));
     Err(Rule::InUse.refuse_with(what, ways_out))
 }

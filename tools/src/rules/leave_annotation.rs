@@ -35,7 +35,7 @@ pub(crate) fn granted<'a>(old: &'a Labels, new: &'a Labels) -> BTreeSet<&'a str>
 /// The way out of a refusal over `sets`, which [`asked_for`] reads back.
 pub(crate) fn way_to_leave(cluster: &str, sets: &str) -> String {
     format!(
-        "remove them, run `kubectl fleet label {} … --force`, or in the same write annotate it {LEAVE}={sets}",
+        "To remove them, run `kubectl fleet label {} … --force`, or in the same write annotate it {LEAVE}={sets}",
         printable(cluster)
     )
 }

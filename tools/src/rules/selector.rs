@@ -10,7 +10,7 @@ use fleet_core::{
 };
 
 use super::{
-    USERS_NAMED,
+    MOST_OBJECTS_LISTED,
     leave_annotation::{granted, way_to_leave},
 };
 use crate::{argocd::RESOURCES_FINALIZER, usage::Use};
@@ -55,25 +55,25 @@ pub fn require_sets_acknowledged(
     let what = format!(
         "this change of {} would make ApplicationSet {} delete {}, with the workloads",
         printable(subject),
-        first_few(&sets, USERS_NAMED),
+        first_few(&sets, MOST_OBJECTS_LISTED),
         first_few(
             &Vec::from_iter(deleted.iter().map(|it| &it.user)),
-            USERS_NAMED
+            MOST_OBJECTS_LISTED
         ),
     );
     let mut generated = deleted.iter().filter_map(|it| it.generated.as_ref());
     let keep = if generated.all(|it| it.is_set_preserving) {
         format!(
-            "keep them, first remove the finalizer {RESOURCES_FINALIZER} from the set's template"
+            "To keep them, first remove the finalizer {RESOURCES_FINALIZER} from the set's template"
         )
     } else {
-        "keep them, first set spec.syncPolicy.preserveResourcesOnDeletion on the set".to_owned()
+        "To keep them, first set spec.syncPolicy.preserveResourcesOnDeletion on the set".to_owned()
     };
     let leave = sets.join(",");
     let remove = match edited {
         Edited::Cluster(cluster) => way_to_leave(cluster, &leave),
         Edited::CopyOf(cluster) => format!(
-            "remove them, annotate the Secret of cluster \"{}\" {LEAVE}={leave}, followed by a comma and the time",
+            "To remove them, annotate the Secret of cluster \"{}\" {LEAVE}={leave}, followed by a comma and the time",
             printable(cluster)
         ),
     };

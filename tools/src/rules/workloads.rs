@@ -154,13 +154,13 @@ impl Held<'_> {
         // A set puts its Application's finalizer back, so a patch would not last.
         let keep = match via {
             Via::Itself if is_generated => Some(format!(
-                "keep them, see to it that ApplicationSet {namespace}/{owner} generates it"
+                "To keep them, see to it that ApplicationSet {namespace}/{owner} generates it"
             )),
             _ if is_generated => Some(format!(
-                "keep them and their Applications, run: kubectl delete {set} --cascade=orphan"
+                "To keep them and their Applications, run: kubectl delete {set} --cascade=orphan"
             )),
             _ => (keep_workloads_patch.as_ref()).map(|patch| {
-                format!("keep them, first run: kubectl patch {itself} --type merge -p '{patch}'")
+                format!("To keep them, first run: kubectl patch {itself} --type merge -p '{patch}'")
             }),
         };
         // An annotation on a set makes Argo CD retry at once, and also counts for the garbage collector.
@@ -177,7 +177,7 @@ impl Held<'_> {
             Via::Crd(crd) => ("", format!("crd {crd}")),
         };
         let remove = format!(
-            "remove them{reach}, first run: kubectl annotate {annotated} --overwrite {ALLOW_DELETE}={}",
+            "To remove them{reach}, first run: kubectl annotate {annotated} --overwrite {ALLOW_DELETE}={}",
             suggested_time(now)
         );
         let safe = |line: String| printable(&line).into_owned();
@@ -204,7 +204,7 @@ pub fn refuse_while_draining(
     }
     let what = format!("cluster \"{cluster}\" is being drained, so it takes no new Application");
     let way_out =
-        "deploy there, wait until three minutes after `kubectl fleet detach --drain` has ended";
+        "To deploy there, wait until three minutes after `kubectl fleet detach --drain` has ended";
     Err(Rule::Draining.refuse_with(what, [way_out.to_owned()]))
 }
 

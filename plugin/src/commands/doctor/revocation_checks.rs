@@ -43,7 +43,7 @@ pub async fn all(hub: &Registry, objects: &[Cluster], report: &mut Report) {
 }
 
 async fn unrevoked(hub: &Registry, cluster: &Cluster) -> Result<bool, Error> {
-    match rotate::find_unrevoked_predecessor(hub, cluster, None).await? {
+    match rotate::find_earlier_token(hub, cluster, None).await? {
         Some(earlier) => earlier.is_spare().await,
         None => Ok(false),
     }

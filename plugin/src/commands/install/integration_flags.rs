@@ -6,10 +6,13 @@ use anyhow::{Context, Error, Result, ensure};
 use fleet_core::{name::is_dns_label, yaml};
 use fleet_tools::{
     Tool,
-    integrations::{ConfigSection, Guard, Publish},
+    integrations::{ConfigSection, Guard, Integrations, Publish},
 };
 
-use crate::install::integrations::file::File;
+use crate::install::integrations::{
+    file::{File, Stored},
+    merge,
+};
 
 #[derive(Default, clap::Args)]
 pub struct IntegrationFlags {
@@ -37,7 +40,7 @@ impl IntegrationFlags {
     }
 
     /// What they make of the hub's file.
-    pub fn apply_to(&self, stored: &str) -> Result<File> {
+    pub fn apply_to(&self, stored: &Stored) -> Result<File> {
         let file = match &self.integrations {
             Some(path) => {
                 let read =
@@ -46,19 +49,13 @@ impl IntegrationFlags {
             }
             None => File::of_hub(stored)?,
         };
-        let file = file.edited(|wanted| {
-            for new in &self.guard {
-                if !wanted.guard.contains(new) {
-                    wanted.guard.push(new.clone());
-                }
-            }
-            for new in &self.publish {
-                // An entry that is there keeps its selector, labels and role.
-                if wanted.publishing(new.kind, &new.namespace).is_none() {
-                    wanted.publish.push(new.clone());
-                }
-            }
-        })?;
+        let added = Integrations {
+            guard: self.guard.clone(),
+            publish: self.publish.clone(),
+            ..Integrations::default()
+        };
+        // An entry that is there keeps its selector, labels and role.
+        let file = file.edited(|wanted| drop(merge(wanted, &added)))?;
         file.integrations.require_separate_auto_joins()?;
         Ok(file)
     }

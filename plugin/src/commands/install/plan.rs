@@ -14,7 +14,11 @@ use crate::{
     install::{
         apply::{self, Change},
         hooks,
-        integrations::{Entry, file::File, roles},
+        integrations::{
+            Entry,
+            file::{File, Stored},
+            roles,
+        },
         manifests, rollout,
     },
     object::Object,
@@ -30,8 +34,8 @@ pub struct Plan {
     configurations: Vec<Value>,
     unwanted: Vec<Value>,
     file: File,
-    /// The text of the hub's `integrations.yaml` when this was planned.
-    stored_file: String,
+    /// The hub's `integrations.yaml` when this was planned.
+    stored_file: Stored,
     has_hooks_in_force: bool,
 }
 
@@ -41,7 +45,7 @@ impl Plan {
         wanted: Vec<Value>,
         unwanted: Vec<Value>,
         file: File,
-        stored_file: String,
+        stored_file: Stored,
         has_hooks_in_force: bool,
     ) -> Self {
         let (configurations, servers) = wanted
@@ -126,7 +130,7 @@ impl Plan {
             put_all(hub, &self.servers, dry_run).await
         };
         let changes = deadline.run(written).await?;
-        if self.file.text != self.stored_file {
+        if !self.stored_file.is(&self.file) {
             if !dry_run.is_on() {
                 // Another install may have removed the new roles, which its own file does not need.
                 tokio::select! {

@@ -62,13 +62,8 @@ pub async fn require_namespaces(
         .into_iter()
         .filter(|&name| name != hub.namespace() && name != keys::SYSTEM_NAMESPACE)
     {
-        let namespaces = Api::<Namespace>::all(hub.client.clone());
-        let found = (namespaces.get_metadata_opt(name).await)
-            .with_context(|| format!("cannot read the namespace {name}"))?;
-        let state = match found {
-            None => "which the hub lacks",
-            Some(found) if found.metadata.deletion_timestamp.is_some() => "which is being deleted",
-            Some(_) => continue,
+        let Some(state) = lack_of_namespace(hub, name).await? else {
+            continue;
         };
         match Entry::all(file).find(|entry| entry.namespace == name) {
             Some(entry) => bail!(
@@ -80,6 +75,20 @@ pub async fn require_namespaces(
         }
     }
     Ok(())
+}
+
+/// Why the namespace can take no role, if it cannot.
+pub async fn lack_of_namespace(hub: &Registry, name: &str) -> Result<Option<&'static str>> {
+    let namespaces = Api::<Namespace>::all(hub.client.clone());
+    let found = (namespaces.get_metadata_opt(name).await)
+        .with_context(|| format!("cannot read the namespace {name}"))?;
+    Ok(match found {
+        None => Some("which the hub lacks"),
+        Some(found) if found.metadata.deletion_timestamp.is_some() => {
+            Some("which is being deleted")
+        }
+        Some(_) => None,
+    })
 }
 
 pub async fn refuse_others_roles(hub: &Registry, manifests: &[Value]) -> Result<()> {

@@ -1,10 +1,13 @@
 //! Restoring the policy and the integrations. The policy comes before the clusters, which it judges.
-//! The integrations come after them, so that a tool that is yet to be installed holds up no cluster.
+//! The integrations come after them, so that a webhook that does not start holds up no cluster.
+
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use fleet_core::{
     Policy,
     keys::{POLICY_KEY, label::MANAGED_BY},
+    rules::Refusal,
 };
 use fleet_registry::{DryRun, Hooks, backup::Backup};
 use fleet_tools::integrations::{ConfigSection, Integrations};
@@ -13,7 +16,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::{
-    commands::install::InstallFlags,
+    commands::install::{InstallFlags, preflight},
     flags::DryRunFlag,
     hub::Hub,
     install::{
@@ -21,7 +24,8 @@ use crate::{
         installed,
         integrations::{
             Entry,
-            file::{self, File},
+            file::{self, File, Stored},
+            merge,
         },
         manifests,
     },
@@ -37,6 +41,8 @@ pub struct Plan<'a> {
     /// The hub's policy as it was read.
     stored: Option<ConfigMap>,
     integrations: Integrations,
+    /// The hub's own entries, with the saved ones that it lacks.
+    merged: Integrations,
     /// What is left as the hub has it, and why.
     differences: Vec<String>,
 }
@@ -49,6 +55,7 @@ impl<'a> Plan<'a> {
             policy: None,
             stored: None,
             integrations: Integrations::default(),
+            merged: hub.settings.integrations.clone(),
             differences: Vec::new(),
         };
         let Some(text) = &backup.policy else {
@@ -91,9 +98,32 @@ impl<'a> Plan<'a> {
                 );
             }
         }
-        let differing = merge(&mut hub.settings.integrations.clone(), &plan.integrations);
+        let differing = merge(&mut plan.merged, &plan.integrations);
         plan.differences.extend(differing);
+        if backup.controllers.is_some() {
+            plan.require_namespaces(hub).await?;
+        }
         Ok(plan)
+    }
+
+    /// A namespace that cannot be read is left to the install, which may not be needed.
+    async fn require_namespaces(&self, hub: &Hub<'_>) -> Result<()> {
+        let entries = self.merged.entries();
+        let mut needed = BTreeSet::from_iter(entries.map(|(.., namespace)| namespace));
+        needed.remove(hub.namespace());
+        let mut ways_out = String::new();
+        for name in needed {
+            if let Ok(Some(lack)) = preflight::lack_of_namespace(hub, name).await {
+                let way_out = format!("have {name}, {lack}, run `kubectl create namespace {name}`");
+                ways_out.extend([Refusal::WAY_OUT, &way_out]);
+            }
+        }
+        ensure!(
+            ways_out.is_empty(),
+            "the integrations need their namespaces, so nothing was changed{ways_out}{}restore the clusters alone, name them after the file",
+            Refusal::WAY_OUT
+        );
+        Ok(())
     }
 
     /// Says what the hub gets besides the clusters. An entry may have been removed on purpose since.
@@ -163,7 +193,7 @@ impl<'a> Plan<'a> {
 
     /// Adds the entries that the hub lacks, with the webhook if the saved hub had one.
     pub async fn restore_the_rest(&self, hub: &Hub<'_>, flags: &InstallFlags) -> Result<()> {
-        let edit = |stored: &str| {
+        let edit = |stored: &Stored| {
             let file = File::of_hub(stored)?;
             if file.integrations == Integrations::default()
                 && self.integrations != file.integrations
@@ -178,12 +208,10 @@ impl<'a> Plan<'a> {
                 .run(Hooks::read(&hub.client))
                 .await?
                 .are_installed();
-            let mut merged = hub.settings.integrations.clone();
-            merge(&mut merged, &self.integrations);
             // A restore that was cut off may have stored the entries, and not yet their hooks.
             let may_be_unfinished =
-                merged != Integrations::default() && !installed::is_helms(hub).await?;
-            if !is_installed || merged != hub.settings.integrations || may_be_unfinished {
+                self.merged != Integrations::default() && !installed::is_helms(hub).await?;
+            if !is_installed || self.merged != hub.settings.integrations || may_be_unfinished {
                 flags
                     .plan(hub, DryRunFlag { mode: self.dry_run }, edit)
                     .await?
@@ -223,39 +251,4 @@ fn is_alike(first: &Policy, second: &Policy) -> bool {
             registry_namespace: first.registry_namespace.clone(),
             ..second.clone()
         }
-}
-
-/// Adds the `saved` entries that `hub` lacks, and names those that it has in another form.
-fn merge(hub: &mut Integrations, saved: &Integrations) -> Vec<String> {
-    let mut differing = Vec::new();
-    for entry in &saved.guard {
-        if !hub.guard.contains(entry) {
-            hub.guard.push(entry.clone());
-        }
-    }
-    for entry in &saved.publish {
-        match hub.publishing(entry.kind, &entry.namespace) {
-            None => hub.publish.push(entry.clone()),
-            Some(own) if own != entry => differing.push(format!(
-                "the hub has another entry publish {}={}",
-                entry.kind, entry.namespace
-            )),
-            Some(_) => {}
-        }
-    }
-    for entry in &saved.auto_join {
-        match hub
-            .auto_join
-            .iter()
-            .find(|it| (it.kind, &it.namespace) == (entry.kind, &entry.namespace))
-        {
-            None => hub.auto_join.push(entry.clone()),
-            Some(own) if own != entry => differing.push(format!(
-                "the hub has another entry autoJoin {}={}",
-                entry.kind, entry.namespace
-            )),
-            Some(_) => {}
-        }
-    }
-    differing
 }

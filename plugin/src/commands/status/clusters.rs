@@ -41,7 +41,8 @@ pub async fn all(
 ) -> Result<Vec<Item>> {
     let mut members = list::members(hub, selector.map(ToString::to_string).as_deref()).await?;
     if selector.is_none() {
-        let protected = protection::of_hub(&hub.client).await?.is_some();
+        let protected = protection::of_hub(&hub.client).await?.is_some()
+            && protection::holds_for_hub(hub).await?;
         members.insert(
             0,
             Member {

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use fleet_core::keys::{INTEGRATIONS_KEY, POLICY, SYSTEM_NAMESPACE};
-use fleet_core::{policy::file_in, yaml};
+use fleet_core::{
+    policy::{BinaryFile, file_in},
+    yaml,
+};
 use fleet_registry::DryRun;
 use fleet_tools::integrations::{BrokenIntegrations, Integrations, Publish};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -22,15 +25,39 @@ pub struct File {
     pub integrations: Integrations,
 }
 
+/// What the hub holds, which may be broken, or no text at all.
+#[derive(PartialEq)]
+pub struct Stored(Result<String, BinaryFile>);
+
+impl Default for Stored {
+    fn default() -> Self {
+        Self(Ok(String::new()))
+    }
+}
+
+impl Stored {
+    fn of(config_map: &ConfigMap) -> Self {
+        Self(file_in(config_map, INTEGRATIONS_KEY).map(|text| text.unwrap_or_default().to_owned()))
+    }
+
+    pub fn parse(&self) -> Result<File, BrokenIntegrations> {
+        File::parse(self.0.clone()?)
+    }
+
+    pub fn is(&self, file: &File) -> bool {
+        self.0.as_ref() == Ok(&file.text)
+    }
+}
+
 impl File {
     pub fn parse(text: String) -> Result<Self, BrokenIntegrations> {
         let integrations = Integrations::parse(&text)?;
         Ok(Self { text, integrations })
     }
 
-    /// As [`Self::parse`], with advice for the text that the hub holds.
-    pub fn of_hub(text: &str) -> Result<Self> {
-        Self::parse(text.to_owned()).map_err(|broken| {
+    /// As [`Stored::parse`], with advice.
+    pub fn of_hub(stored: &Stored) -> Result<Self> {
+        stored.parse().map_err(|broken| {
             anyhow!("the hub's {broken}; mend it with `kubectl -n {SYSTEM_NAMESPACE} edit configmap {POLICY}`, or replace it with `kubectl fleet install --integrations FILE`")
         })
     }
@@ -68,16 +95,17 @@ impl File {
     }
 
     /// Writes it, unless the hub no longer holds `replaced`.
-    pub async fn store(&self, client: &Client, replaced: &str, dry_run: DryRun) -> Result<()> {
+    pub async fn store(&self, client: &Client, replaced: &Stored, dry_run: DryRun) -> Result<()> {
         let Some(stored) = read_config_map(client).await? else {
             ensure!(dry_run.is_on(), CHANGED);
             return Ok(());
         };
-        let text = text_of(&stored, INTEGRATIONS_KEY)?;
-        ensure!(text == replaced || text == self.text, CHANGED);
+        let now = Stored::of(&stored);
+        ensure!(now == *replaced || now.is(self), CHANGED);
         let patch = Patch::Merge(json!({
             "metadata": {"resourceVersion": stored.metadata.resource_version},
             "data": {INTEGRATIONS_KEY: Some(&self.text).filter(|text| !text.is_empty())},
+            "binaryData": {INTEGRATIONS_KEY: null},
         }));
         let (api, params) = (config_maps(client), dry_run.patch());
         let written = dry_run.send(api.patch(POLICY, &params, &patch)).await;
@@ -85,11 +113,12 @@ impl File {
     }
 
     /// Ends, with the error of [`Self::store`], only once someone else has changed the hub's file.
-    pub async fn overtaken(&self, client: &Client, replaced: &str) -> Error {
+    pub async fn overtaken(&self, client: &Client, replaced: &Stored) -> Error {
         loop {
             sleep(Duration::from_secs(1)).await;
             if let Ok(Some(stored)) = read(client).await
-                && ![replaced, &self.text].contains(&&*stored)
+                && stored != *replaced
+                && !stored.is(self)
             {
                 return anyhow!(CHANGED);
             }
@@ -99,21 +128,20 @@ impl File {
     /// Fails if the hub holds another, whose hooks and permissions must then not be removed.
     pub async fn ensure_stored(&self, client: &Client) -> Result<()> {
         let stored = read(client).await?;
-        ensure!(stored.unwrap_or_default() == self.text, CHANGED);
+        ensure!(stored.unwrap_or_default().is(self), CHANGED);
         Ok(())
     }
 }
 
 /// `None` if the hub has no policy to hold it.
-pub async fn read(client: &Client) -> Result<Option<String>> {
-    let stored = read_config_map(client).await?;
-    stored.map(|it| text_of(&it, INTEGRATIONS_KEY)).transpose()
+pub async fn read(client: &Client) -> Result<Option<Stored>> {
+    Ok(read_config_map(client).await?.as_ref().map(Stored::of))
 }
 
 /// Empty if the ConfigMap has no such file.
-pub fn text_of(config_map: &ConfigMap, key: &'static str) -> Result<String> {
-    let text =
-        file_in(config_map, key).with_context(|| format!("cannot read configmap/{POLICY}"))?;
+pub fn text_of(config_map: &ConfigMap, key: &str) -> Result<String> {
+    let text = file_in(config_map, key)
+        .with_context(|| format!("cannot read {key} in configmap/{POLICY}"))?;
     Ok(text.unwrap_or_default().to_owned())
 }
 

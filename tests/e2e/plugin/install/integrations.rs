@@ -303,6 +303,30 @@ async fn a_file_in_utf_16_is_read_from_disk_and_is_broken_in_the_config_map() ->
     hub.patch(kinds::CONFIG_MAP, POLICY, &binary).await?;
     ensure_found(&findings(&hub).await?, "integrations", "UTF-8")?;
     hub.fleet("install --no-wait").fails("UTF-8").await?;
+
+    let replace = hub.fleet("install --no-wait --integrations");
+    replace.clone().arg(&file).ok().await?;
+    assert_eq!(
+        stored_file(&hub).await?,
+        text.trim_start_matches('\u{feff}')
+    );
+    hub.patch(kinds::CONFIG_MAP, POLICY, &binary).await?;
+    let empty = replace.arg("/dev/null");
+    empty.clone().fails("--prune").await?;
+    empty.arg("--prune").ok().await?;
+    assert!(hub.get(kinds::CONFIG_MAP, POLICY).await?["binaryData"].is_null());
     hub.delete(kinds::CONFIG_MAP, POLICY).await?;
     hub.fleet("uninstall").ok().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_binary_file_is_named_once_with_the_flag_that_replaces_it() -> Result<()> {
+    let hub = empty_hub().await?;
+    hub.install("--controllers none").await?;
+    let binary = json!({"binaryData": {"integrations.yaml": "//5tAA=="}});
+    hub.patch(kinds::CONFIG_MAP, POLICY, &binary).await?;
+    let once = "integrations.yaml is broken: it is under binaryData";
+    ensure_found(&findings(&hub).await?, "integrations", once)?;
+    let refused = hub.fleet("install --no-wait").fails(once).await?;
+    refused.stderr_has("--integrations FILE").map(drop)
 }

@@ -10,7 +10,7 @@ use super::{
 use crate::{error::Result, registry::Registry, session::Session};
 
 /// A token that is still valid, though its cluster holds its successor.
-pub struct Predecessor<'a> {
+pub struct EarlierToken<'a> {
     registry: &'a Registry,
     session: Session,
     cluster: &'a str,
@@ -19,7 +19,7 @@ pub struct Predecessor<'a> {
     replaced: TokenRecord,
 }
 
-impl<'a> Predecessor<'a> {
+impl<'a> EarlierToken<'a> {
     pub(crate) async fn find(
         registry: &'a Registry,
         session: Session,
