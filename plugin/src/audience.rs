@@ -7,7 +7,7 @@ use fleet_registry::{
     Registry,
     join::{Change, Joined},
 };
-use fleet_tools::{Cluster, integrations::Publish, rules::sets_selecting};
+use fleet_tools::{Cluster, integrations::Publish, rules::application_sets_selecting};
 use futures::TryFutureExt;
 
 use crate::ui;
@@ -32,7 +32,8 @@ pub async fn of_joins(hub: &Registry, joined: &[&Joined], has_credential: bool) 
     match hub.deadline().run(sets).await {
         Ok(sets) => {
             for Joined { name, labels, .. } in published {
-                let entered = sets_selecting(name, labels, &hub.settings.integrations, sets);
+                let entered =
+                    application_sets_selecting(name, labels, &hub.settings.integrations, sets);
                 tell(name, "enters", &entered);
             }
         }

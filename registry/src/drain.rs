@@ -15,7 +15,7 @@ use fleet_tools::{
     Tool,
     argocd::{ApplicationSet, ArgoCluster, secrets_at},
     drain::{Blocker, Retirement, Step, rounds},
-    rules::all_users,
+    rules::all_uses,
     usage::{Lookup, Usage, UsageUnknown, Use, User},
     workloads::ClusterRef,
 };
@@ -136,7 +136,7 @@ impl<'a> Drain<'a> {
         };
         let (users, through_strays) = match &retiree {
             Retiree::Member(cluster) => (
-                all_users(cluster.name(), usage, &sets)?,
+                all_uses(cluster.name(), usage, &sets)?,
                 strays::uses(registry, cluster, false).await?,
             ),
             Retiree::Guarded(guarded) => (guarded.uses_in(usage, &sets)?, Vec::new()),

@@ -9,7 +9,7 @@ use fleet_tools::{
     argocd::ApplicationSet,
     copies::Clusters,
     ocm::ManagedCluster,
-    rules::all_users,
+    rules::all_uses,
     usage::{Source, Usage, UsageUnknown, Use},
 };
 use k8s_openapi::api::{authorization::v1::ResourceAttributes, core::v1::Secret};
@@ -162,7 +162,7 @@ impl Registry {
     /// cluster's copies.
     pub async fn uses_of_one(&self, cluster: &str) -> Result<Vec<Use>, UsageUnknown> {
         let usage = scan_sources_about(&self.client, self.usage_sources()?, Some(cluster)).await?;
-        all_users(cluster, &usage, self.application_sets().await?)
+        all_uses(cluster, &usage, self.application_sets().await?)
     }
 
     /// Makes the next question about usage read the hub again.
@@ -174,7 +174,7 @@ impl Registry {
     /// All that a detach of the cluster would harm: its users, and the Applications that
     /// ApplicationSets make for it and deploy elsewhere.
     pub async fn uses_of(&self, cluster: &str) -> Result<Vec<Use>, UsageUnknown> {
-        all_users(cluster, self.usage().await?, self.application_sets().await?)
+        all_uses(cluster, self.usage().await?, self.application_sets().await?)
     }
 
     /// Every ApplicationSet, or none unless the fleet is published to Argo CD.

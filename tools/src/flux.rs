@@ -127,7 +127,7 @@ impl Format for FluxCopy {
 
     /// Only a cluster with verified HTTPS gets a copy. Flux silently ignores
     /// `insecure-skip-tls-verify`, and sends no credential over plain HTTP.
-    fn obstacle(&self, _: &str, Connection { server, .. }: &Connection) -> Option<Obstacle> {
+    fn obstacle(&self, _name: &str, Connection { server, .. }: &Connection) -> Option<Obstacle> {
         let is_verified = server.endpoint.is_https() && server.trust != Trust::Insecure;
         (!is_verified).then_some(Obstacle::UnverifiedTls)
     }

@@ -10,11 +10,11 @@ mod tool_secret;
 mod workloads;
 
 pub use self::{
-    arrival::sets_selecting,
+    arrival::application_sets_selecting,
     cluster_edit::{ClusterEdit, Consequences},
-    in_use::{all_users, require_secret_unused, require_unused},
+    in_use::{all_uses, require_secret_unused, require_unused},
     leave_annotation::{asked_for, leave_value},
-    selector::{Edited, require_sets_acknowledged, sets_of},
+    selector::{Edited, application_sets_of, require_application_sets_acknowledged},
     tool_secret::{Evidence, SecretWrite, Verdict},
     workloads::{Allowance, ENDS_THE_GUARD, Held, Removal, Via, refuse_while_draining},
 };

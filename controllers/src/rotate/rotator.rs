@@ -121,8 +121,8 @@ impl Rotator {
                 false => (Work::Cleanup, time_left.min(LONGEST_WAIT)),
             };
             // Work that has succeeded is not repeated until its inputs change.
-            let inputs = Some((work, token.name, token.managed_by));
-            if inputs != inputs_of_last_success {
+            let inputs = (work, token.name, token.managed_by);
+            if inputs_of_last_success.as_ref() != Some(&inputs) {
                 let attempt = async {
                     let _permit = self.wait_for_turn(work).await?;
                     // Boxing frees the attempt's memory while this task sleeps.
@@ -130,7 +130,7 @@ impl Rotator {
                 };
                 match attempt.await.unwrap_or_else(Outcome::Unreadable) {
                     Outcome::Done => {
-                        (inputs_of_last_success, failures) = (inputs, 0);
+                        (inputs_of_last_success, failures) = (Some(inputs), 0);
                         retry.reset();
                     }
                     Outcome::Failed => {
@@ -233,6 +233,7 @@ impl Rotator {
                 .await;
             return Ok(Outcome::Failed);
         }
+        // A cleanup counts too, since it finishes a rotation that was not counted.
         self.metrics.rotations.inc();
         events
             .normal(&event_subject, ACTION, "Rotated", &success_note)

@@ -243,7 +243,7 @@ impl Users {
 
     /// The users of the copy that is labelled as that of `cluster`.
     pub fn on(&self, cluster: &str) -> Result<Vec<Use>, UsageUnknown> {
-        fleet_tools::rules::all_users(cluster, &self.usage, &self.sets)
+        fleet_tools::rules::all_uses(cluster, &self.usage, &self.sets)
     }
 
     /// As [`Self::on`], without the objects that name the cluster's own Secret.

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The ApplicationSets that select a cluster with these labels once it is published.
-pub fn sets_selecting(
+pub fn application_sets_selecting(
     name: &str,
     labels: &Labels,
     integrations: &Integrations,

@@ -15,7 +15,7 @@ use crate::{
 
 /// Every object that a detach of `cluster` would harm: the objects that deploy to it, and the
 /// Applications that an ApplicationSet would delete once the cluster has gone.
-pub fn all_users(
+pub fn all_uses(
     cluster: &str,
     usage: &impl Lookup,
     sets: &[ApplicationSet],

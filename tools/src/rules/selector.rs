@@ -16,7 +16,7 @@ use super::{
 use crate::{argocd::RESOURCES_FINALIZER, usage::Use};
 
 /// The ApplicationSets of these Applications, each once, as `NAMESPACE/NAME`.
-pub fn sets_of(applications: &[Use]) -> Vec<String> {
+pub fn application_sets_of(applications: &[Use]) -> Vec<String> {
     let sets = applications
         .iter()
         .filter_map(|it| Some(&it.generated.as_ref()?.set));
@@ -41,14 +41,14 @@ pub enum Edited<'a> {
 
 /// Refuses a write that has the Applications `deleted` deleted, unless it newly names the set of
 /// each in its annotations. A name that stayed from an earlier write was meant for that write.
-pub fn require_sets_acknowledged(
+pub fn require_application_sets_acknowledged(
     subject: &str,
     edited: Edited<'_>,
     deleted: &[Use],
     old: &Labels,
     new: &Labels,
 ) -> Result<(), Refusal> {
-    let (sets, granted) = (sets_of(deleted), granted(old, new));
+    let (sets, granted) = (application_sets_of(deleted), granted(old, new));
     if sets.iter().all(|set| granted.contains(set.as_str())) {
         return Ok(());
     }

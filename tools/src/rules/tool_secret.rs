@@ -16,7 +16,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube_core::ResourceExt;
 
-use super::{Edited, in_use::refuse_if_used, require_sets_acknowledged};
+use super::{Edited, in_use::refuse_if_used, require_application_sets_acknowledged};
 use crate::{
     Tool,
     argocd::{ApplicationSet, ArgoCluster, ArgoCopy, ArgoEdit, holds_argocds_token},
@@ -181,7 +181,7 @@ impl SecretWrite<'_> {
             self.require_unused(how, &harm.lost)
         };
         let judged = resolves.and_then(|()| match total_loss {
-            None => self.require_sets_acknowledged(&harm.deleted),
+            None => self.require_application_sets_acknowledged(&harm.deleted),
             // These Applications still resolve, on the hub or through another Secret, but would go.
             Some(_) => self.require_unused(how, &harm.deleted),
         });
@@ -246,7 +246,7 @@ impl SecretWrite<'_> {
         ArgoCluster::of(self.namespace, self.secret.into()).filter(|_| !self.is_delete)
     }
 
-    fn require_sets_acknowledged(&self, deleted: &[Use]) -> Result<(), Refusal> {
+    fn require_application_sets_acknowledged(&self, deleted: &[Use]) -> Result<(), Refusal> {
         let none = Labels::new();
         let old = self.old.map_or(&none, ResourceExt::annotations);
         let name = self.guarded_name();
@@ -254,7 +254,7 @@ impl SecretWrite<'_> {
             Some(cluster) if self.is_controller_sync() => Edited::CopyOf(cluster),
             cluster => Edited::Cluster(cluster.unwrap_or(&name)),
         };
-        require_sets_acknowledged(
+        require_application_sets_acknowledged(
             &self.subject(),
             edited,
             deleted,

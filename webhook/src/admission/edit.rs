@@ -3,7 +3,7 @@
 use fleet_core::keys::data::ENDPOINT;
 use fleet_core::rules;
 use fleet_tools::kubevela::Displaced;
-use fleet_tools::rules::{ClusterEdit, Edited, require_sets_acknowledged};
+use fleet_tools::rules::{ClusterEdit, Edited, require_application_sets_acknowledged};
 use fleet_tools::usage::UsageUnknown;
 use jiff::Timestamp;
 
@@ -24,7 +24,7 @@ impl Guard {
             let usage = Box::pin(self.index.current_usage()).await;
             let displaced = usage.and_then(|usage| Displaced::find(after.name, &lost, &*usage));
             let displaced = displaced.map_err(unknown)?;
-            displaced.require_sets_acknowledged(
+            displaced.require_application_sets_acknowledged(
                 after.name,
                 before.annotations,
                 after.annotations,
@@ -52,7 +52,7 @@ impl Guard {
         }
         let deleted = &consequences.harm.deleted;
         let (old, new) = (before.annotations, after.annotations);
-        Ok(require_sets_acknowledged(
+        Ok(require_application_sets_acknowledged(
             &subject,
             Edited::Cluster(after.name),
             deleted,

@@ -12,7 +12,10 @@ use fleet_tools::{
     Cluster,
     argocd::{ArgoCluster, ArgoEdit},
     kubevela::{Displaced, lost_labels},
-    rules::{ClusterEdit, Consequences, Edited, require_sets_acknowledged, sets_of},
+    rules::{
+        ClusterEdit, Consequences, Edited, application_sets_of,
+        require_application_sets_acknowledged,
+    },
     usage::{Usage, UsageUnknown},
 };
 use kube::ResourceExt;
@@ -117,7 +120,11 @@ impl<'a> Effects<'a> {
             ),
         };
         if !force {
-            displaced.require_sets_acknowledged(name, &Labels::new(), &Labels::new())?;
+            displaced.require_application_sets_acknowledged(
+                name,
+                &Labels::new(),
+                &Labels::new(),
+            )?;
         } else if !displaced.applications.is_empty() {
             ui::warn(format_args!(
                 "{name}: KubeVela removes the workloads of {} when their workflows next run",
@@ -175,7 +182,7 @@ impl<'a> Effects<'a> {
         force: bool,
     ) -> Result<Option<String>> {
         let (deleted, none) = (&consequences.harm.deleted, Labels::new());
-        let selector = require_sets_acknowledged(
+        let selector = require_application_sets_acknowledged(
             &format!("cluster \"{name}\""),
             Edited::Cluster(name),
             deleted,
@@ -193,7 +200,7 @@ impl<'a> Effects<'a> {
                     "{name}: Argo CD deletes {}, with the workloads",
                     first_few(deleted, NAMED)
                 ));
-                Ok(Some(sets_of(deleted).join(",")))
+                Ok(Some(application_sets_of(deleted).join(",")))
             }
             Err(refusal) if is_enforced => Err(refusal.into()),
             Err(_) => Ok(None),

@@ -72,7 +72,7 @@ pub async fn all(
 
     let mut items = Vec::from_iter(members.into_iter().map(|member| {
         let users = usage.ok().and_then(|(usage, sets)| {
-            fleet_tools::rules::all_users(&member.name, *usage, sets).ok()
+            fleet_tools::rules::all_uses(&member.name, *usage, sets).ok()
         });
         Item {
             name: member.name,
