@@ -64,7 +64,7 @@ impl Hub {
 }
 
 /// What an Event about the cluster is attached to.
-pub fn reference(cluster: &Cluster) -> ObjectReference {
+pub fn event_subject_of(cluster: &Cluster) -> ObjectReference {
     match cluster {
         Cluster::Secret(secret) => secret.object_ref(&()),
         Cluster::Managed { cluster, .. } => cluster.object_ref(&()),

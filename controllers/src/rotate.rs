@@ -62,6 +62,7 @@ impl RotateController {
 
     /// Watches the clusters, and keeps a task running for each one that has a minted token.
     async fn supervise_tasks(&self, hub: Arc<Hub>) -> anyhow::Result<()> {
+        // The policy says which namespace to watch.
         let mut events = watch::secrets(&hub.policy, |secret| Token::of(&secret));
         // An index of which Secrets hold which token. A rotation consults it before revoking a token.
         let holdings = Arc::<Holdings>::default();

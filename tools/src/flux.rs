@@ -30,7 +30,7 @@ pub(crate) static DESCRIPTION: Description = Description {
             resource: "kustomizations",
             name: "Kustomization.kustomize.toolkit.fluxcd.io",
             scope: Scope::ConfiguredNamespaces,
-            read: find_clusters,
+            read_references: read_kubeconfig_reference,
             workloads: Some(kustomization_workloads),
             ..Kind::DEFAULTS
         },
@@ -39,7 +39,7 @@ pub(crate) static DESCRIPTION: Description = Description {
             resource: "helmreleases",
             name: "HelmRelease.helm.toolkit.fluxcd.io",
             scope: Scope::ConfiguredNamespaces,
-            read: find_clusters,
+            read_references: read_kubeconfig_reference,
             workloads: Some(common_workloads),
             ..Kind::DEFAULTS
         },
@@ -52,13 +52,14 @@ pub(crate) static DESCRIPTION: Description = Description {
 };
 
 /// Records in `found` which cluster the object deploys to, going by the name of its kubeconfig Secret.
-fn find_clusters(object: Object<'_>, found: &mut References) -> Result<(), String> {
+fn read_kubeconfig_reference(object: Object<'_>, found: &mut References) -> Result<(), String> {
     let reference = object.json.get("spec").get("kubeConfig").get("secretRef");
     if let Some(secret) = reference.get("name").text().filter(|it| it.len() <= 253) {
         if let Some(cluster) = secret.strip_prefix(FluxCopy.prefix()) {
-            found.insert(cluster);
+            found.add_cluster(cluster);
         }
         // An object in the registry namespace can name a cluster's own Secret instead of a copy.
+        // Whether that Secret is a cluster is not known here, so only its name is recorded.
         if object.is_in_registry_namespace {
             found.keys.push(Key::RegistrySecret(secret.into()));
         }
@@ -127,7 +128,7 @@ impl Format for FluxCopy {
 
     /// Only a cluster with verified HTTPS gets a copy. Flux silently ignores
     /// `insecure-skip-tls-verify`, and sends no credential over plain HTTP.
-    fn obstacle(&self, _name: &str, Connection { server, .. }: &Connection) -> Option<Obstacle> {
+    fn obstacle(&self, _cluster: &str, Connection { server, .. }: &Connection) -> Option<Obstacle> {
         let is_verified = server.endpoint.is_https() && server.trust != Trust::Insecure;
         (!is_verified).then_some(Obstacle::UnverifiedTls)
     }

@@ -37,8 +37,8 @@ pub(crate) static DESCRIPTION: Description = Description {
         name: "ManifestWork",
         version: Some("v1"),
         metadata_only: true,
-        read: |work, found| {
-            found.insert(cluster_of(work).unwrap_or_default());
+        read_references: |work, found| {
+            found.add_cluster(cluster_of(work).unwrap_or_default());
             Ok(())
         },
         workloads: Some(manifest_work_workloads),

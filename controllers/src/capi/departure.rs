@@ -22,7 +22,7 @@ use tokio::time::Instant;
 use super::origin::Origin;
 use super::outcome::{CapiContext, Outcome};
 use super::source::Source;
-use crate::hub::{TIMEOUT, reference};
+use crate::hub::{TIMEOUT, event_subject_of};
 use crate::runtime::Next;
 
 /// How many times a member is asked while it is given time.
@@ -77,7 +77,7 @@ impl Departure {
             }
             Err(error) => return (None, Outcome::failed("NotDetached", &error.into())),
         };
-        let about = reference(&member);
+        let about = event_subject_of(&member);
         let outcome = if was_moved {
             release(shared, source, member).await
         } else {

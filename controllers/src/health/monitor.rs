@@ -20,7 +20,7 @@ use super::member::{Member, ProbeTarget};
 use super::overload::detect_starvation;
 use super::verdict::History;
 use super::{Settings, ca};
-use crate::hub::{Hub, TIMEOUT, reference};
+use crate::hub::{Hub, TIMEOUT, event_subject_of};
 use crate::runtime::{ClusterGauge, Key, Series};
 
 /// Limits the writes to the hub, since a network failure changes thousands of verdicts together.
@@ -83,7 +83,7 @@ impl Monitor {
         guards: StaleGuards,
         stale: Option<StaleGuard>,
     ) {
-        let key = Key::from(&reference(&latest.borrow().cluster()));
+        let key = Key::from(&event_subject_of(&latest.borrow().cluster()));
         let mut state = State {
             history: History::default(),
             up: self.up.series(&key.name),
@@ -247,7 +247,7 @@ impl Monitor {
         outcome: &Result<Proof, Failure>,
         replaces_a_verdict: bool,
     ) -> Result<(), fleet_registry::Error> {
-        let (about, events) = (reference(&cluster), &self.hub.context.events);
+        let (about, events) = (event_subject_of(&cluster), &self.hub.context.events);
         health::record(&self.hub.registry(), cluster, verdict, version).await?;
         match outcome {
             Err(failure) => {

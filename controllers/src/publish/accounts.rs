@@ -10,7 +10,7 @@ use fleet_tools::integrations::Publish;
 use tokio::time::sleep;
 
 use super::report::Problem;
-use crate::hub::{Hub, reference};
+use crate::hub::{Hub, event_subject_of};
 
 pub const NO_ACCOUNT: &str = "NoAccount";
 pub const ROLE_TOO_WIDE: &str = "RoleTooWide";
@@ -34,7 +34,7 @@ pub async fn request_token(
             _ => NO_ACCOUNT,
         };
         let error = anyhow::Error::from(error).context("cannot get a token of its own account");
-        Problem::failure(reason, &error, Some(reference(cluster))).into()
+        Problem::failure(reason, &error, Some(event_subject_of(cluster))).into()
     })
 }
 

@@ -13,7 +13,7 @@ use kube::{Resource, ResourceExt};
 use super::fleet::Seen;
 use super::report::Problem;
 use super::write::{Verb, Write};
-use crate::hub::reference;
+use crate::hub::event_subject_of;
 
 /// An import stores a cluster first, and adopts Argo CD's Secret a moment later.
 const TIME_TO_ADOPT: SignedDuration = SignedDuration::from_secs(3);
@@ -40,7 +40,7 @@ pub fn plan(
     forced_until: Option<&str>,
 ) -> Planned {
     let stored = clusters.get(name);
-    let cluster = stored.as_ref().map(reference);
+    let cluster = stored.as_ref().map(event_subject_of);
     let step = destination.plan(clusters, name);
     let needs_hook = match &step {
         Step::Update { copy, wanted } => copy.labels() != wanted.labels(),

@@ -25,7 +25,7 @@ use tokio::time::Instant;
 use super::fleet::{PublishContext, Seen};
 use super::new_queue;
 use super::report::{Problem, Reporter};
-use crate::hub::{TIMEOUT, reference};
+use crate::hub::{TIMEOUT, event_subject_of};
 use crate::runtime::{Change, FIELD_MANAGER, Key, Next, is_conflict, is_not_found, post_params};
 
 const WRITES_AT_ONCE: usize = 8;
@@ -131,7 +131,7 @@ impl Publisher<'_> {
                 has_health: self.fleet.has_health,
                 has_kubeconfig,
             };
-            let about = clusters.get(&name).as_ref().map(reference);
+            let about = clusters.get(&name).as_ref().map(event_subject_of);
             let about = about.or(found.map(|profile| profile.object_ref(&self.resource)));
             (
                 inventory.plan(clusters, &name, found),

@@ -27,7 +27,7 @@ use super::new_queue;
 use super::planning::{Planned, plan, plan_record};
 use super::report::{Problem, Reporter};
 use super::write::{Verb, Written};
-use crate::hub::reference;
+use crate::hub::event_subject_of;
 use crate::runtime::{Change, Key, Next, Queue};
 
 /// More than for ClusterProfiles, since a write may wait for the webhook or for a member.
@@ -223,7 +223,7 @@ impl Publisher {
     }
 
     fn record(&mut self, cluster: String, owner: Cluster, records: CopyRecords) {
-        let (registry, about) = (self.fleet.hub.registry(), reference(&owner));
+        let (registry, about) = (self.fleet.hub.registry(), event_subject_of(&owner));
         let is_renamed = owner.name() != cluster;
         let send = async move {
             let ended = match fleet_registry::copies::record(&registry, owner, &records).await {
@@ -264,7 +264,7 @@ impl Publisher {
     fn remove_account(&mut self, member: Cluster, records: CopyRecords) {
         let (hub, entry) = (Arc::clone(&self.fleet.hub), Arc::clone(&self.entry));
         let remove = async move {
-            let (name, about) = (member.name().to_owned(), reference(&member));
+            let (name, about) = (member.name().to_owned(), event_subject_of(&member));
             let ended = match accounts::remove_spare(&hub, &member, &entry).await {
                 Ok(()) => Ended::RemovedAccount(member, records),
                 Err(error) => Ended::not_written(None, Some(error), "NotRemoved", about),

@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Settings;
 use crate::capi;
-use crate::hub::{Hub, reference};
+use crate::hub::{Hub, event_subject_of};
 use crate::runtime::{AddMetric, Backoff, ClusterGauge, Key};
 
 /// A task wakes at least this often to read the wall clock, because timers stand still while a
@@ -121,7 +121,7 @@ impl Rotator {
                 false => (Work::Cleanup, time_left.min(LONGEST_WAIT)),
             };
             // Work that has succeeded is not repeated until its inputs change.
-            let inputs = (work, token.name, token.managed_by);
+            let inputs = (work, token.secret_on_member, token.managed_by);
             if inputs_of_last_success.as_ref() != Some(&inputs) {
                 let attempt = async {
                     let _permit = self.wait_for_turn(work).await?;
@@ -194,7 +194,7 @@ impl Rotator {
         // If someone else has rotated the token meanwhile, only a cleanup is left to do.
         let rotates_now =
             work == Work::Rotation && token.time_left(self.settings.rotate_after).is_zero();
-        let (event_subject, events) = (reference(&cluster), &self.hub.context.events);
+        let (event_subject, events) = (event_subject_of(&cluster), &self.hub.context.events);
         if let Some(why) = why_not_rotate(&registry, &cluster, &token).await? {
             if rotates_now {
                 events
@@ -211,7 +211,10 @@ impl Rotator {
 
         let (result, success_note) = if rotates_now {
             let result = self.rotate(&registry, &cluster).await;
-            (result, format!("replaced its token {}", token.name))
+            (
+                result,
+                format!("replaced its token {}", token.secret_on_member),
+            )
         } else {
             let Some(earlier) = self.find_earlier_token(&registry, &cluster).await? else {
                 return Ok(Outcome::Done);
@@ -220,7 +223,10 @@ impl Rotator {
             let result = result.context("its earlier token is not revoked");
             (
                 result,
-                format!("finished the rotation to its token {}", token.name),
+                format!(
+                    "finished the rotation to its token {}",
+                    token.secret_on_member
+                ),
             )
         };
         self.hub

@@ -18,7 +18,7 @@ pub(super) const KINDS: &[Kind] = &[
         version: Some("v1"),
         scope: Scope::ConfiguredNamespaces,
         selector: Some(secret::SELECTOR),
-        read: read_secret,
+        read_references: read_secret,
         ..Kind::DEFAULTS
     },
     APPLICATIONS,
@@ -30,7 +30,7 @@ pub const APPLICATIONS: Kind = Kind {
     name: "Application.argoproj.io",
     version: Some("v1alpha1"),
     scope: Scope::AllNamespacesIfConfigured,
-    read: read_application,
+    read_references: read_application,
     workloads: Some(workloads::application_workloads),
     ..Kind::DEFAULTS
 };

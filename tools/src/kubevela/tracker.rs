@@ -44,7 +44,7 @@ pub(super) fn read(tracker: Node<'_>, found: &mut References) -> Result<(), Stri
     let [plain, compression] = tracker
         .get("spec")
         .fields(["managedResources", "compression"]);
-    found.insert_from_path(plain, &["*", "cluster"]);
+    found.add_clusters_at(plain, &["*", "cluster"]);
 
     let [format, data] = compression
         .fields(["type", "data"])
@@ -92,7 +92,7 @@ fn read_resource(json: &[u8], found: &mut References) -> bool {
         return true;
     }
     serde_json::from_slice(json)
-        .map(|resource: Resource<'_>| found.insert_from_path(resource.cluster, &[]))
+        .map(|resource: Resource<'_>| found.add_clusters_at(resource.cluster, &[]))
         .is_ok()
 }
 

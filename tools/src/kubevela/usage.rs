@@ -28,7 +28,7 @@ pub(super) const KINDS: &[Kind] = &[
         resource: "applications",
         name: "Application",
         version: Some("v1beta1"),
-        read: |object, found| {
+        read_references: |object, found| {
             let spec = object.json.get("spec");
             if is_addon(object) {
                 found.role = Role::Addon;
@@ -47,7 +47,7 @@ pub(super) const KINDS: &[Kind] = &[
         resource: "policies",
         name: "Policy",
         version: Some("v1alpha1"),
-        read: |object, found| {
+        read_references: |object, found| {
             found.keys = selected_labels([object.json]);
             read_policy(found, object.json);
             Ok(())
@@ -59,7 +59,7 @@ pub(super) const KINDS: &[Kind] = &[
         resource: "workflows",
         name: "Workflow",
         version: Some("v1alpha1"),
-        read: |object, found| {
+        read_references: |object, found| {
             read_workflow(found, object.json);
             Ok(())
         },
@@ -73,7 +73,7 @@ pub const TRACKERS: Kind = Kind {
     resource: "resourcetrackers",
     name: "ResourceTracker",
     version: Some("v1beta1"),
-    read: |object, found| {
+    read_references: |object, found| {
         found.role = tracker::role(object.labels);
         tracker::read(object.json, found)
     },
@@ -193,7 +193,7 @@ fn read_application_spec(found: &mut References, spec: Node<'_>) {
     let [components, policies, workflow] = spec.fields(["components", "policies", "workflow"]);
     for component in components.items() {
         if let (Some("ref-objects"), properties) = typed(component).as_parts() {
-            found.insert_from_path(properties, &["objects", "*", "cluster"]);
+            found.add_clusters_at(properties, &["objects", "*", "cluster"]);
         }
     }
     policies
@@ -205,11 +205,11 @@ fn read_application_spec(found: &mut References, spec: Node<'_>) {
 
 fn read_application_status(found: &mut References, status: Node<'_>) {
     let [policies, applied, services] = status.fields(["policy", "appliedResources", "services"]);
-    found.insert_from_path(applied, &["*", "cluster"]);
-    found.insert_from_path(services, &["*", "cluster"]);
+    found.add_clusters_at(applied, &["*", "cluster"]);
+    found.add_clusters_at(services, &["*", "cluster"]);
     for policy in policies.items() {
         if let (Some("env-binding"), _) = typed(policy).as_parts() {
-            found.insert_from_path(
+            found.add_clusters_at(
                 policy,
                 &["status", "envs", "*", "placements", "*", "cluster"],
             );
@@ -220,9 +220,9 @@ fn read_application_status(found: &mut References, status: Node<'_>) {
 /// A Policy object, or the same fields inline in an Application.
 fn read_policy(found: &mut References, policy: Node<'_>) {
     match typed(policy).as_parts() {
-        (Some("topology"), properties) => found.insert_from_path(properties, &["clusters", "*"]),
+        (Some("topology"), properties) => found.add_clusters_at(properties, &["clusters", "*"]),
         (Some("env-binding"), properties) => {
-            found.insert_from_path(
+            found.add_clusters_at(
                 properties,
                 &["envs", "*", "placement", "clusterSelector", "name"],
             );
@@ -251,7 +251,7 @@ fn read_step(found: &mut References, step: Node<'_>) {
         "share-cloud-resource" => &["placements", "*", "cluster"],
         _ => return,
     };
-    found.insert_from_path(step.properties, path);
+    found.add_clusters_at(step.properties, path);
 }
 
 /// KubeVela's shape for a component, policy or step: the type says what the properties mean.

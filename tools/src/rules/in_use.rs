@@ -73,7 +73,7 @@ pub(super) fn refuse_if_used(
         Some(cluster) => format!(
             "To retire it, run `kubectl fleet detach {cluster} --drain`; --keep-workloads leaves its workloads running"
         ),
-        None => "To make this change, move them off it first".to_owned(),
+        None => "To make this change, first move those objects elsewhere".to_owned(),
     }];
     for &tool in Tool::ALL {
         let of_tool = Vec::from_iter(uses.iter().filter(|it| it.user.tool() == Some(tool)));
@@ -82,7 +82,7 @@ pub(super) fn refuse_if_used(
         }
     }
     ways_out.push(format!(
-        "To cut them off, if you have the role fleet-force-detach, {force_advice}"
+        "To cut those objects off, if you have the role fleet-force-detach, {force_advice}"
     ));
     Err(Rule::InUse.refuse_with(what, ways_out))
 }

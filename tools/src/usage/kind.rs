@@ -26,7 +26,7 @@ pub struct Kind {
     pub metadata_only: bool,
     /// Adds what one object refers to, or says why that cannot be told. What a platform puts on
     /// every cluster must be left out, or no cluster could ever be detached.
-    pub read: fn(Object<'_>, &mut References) -> Result<(), String>,
+    pub read_references: fn(Object<'_>, &mut References) -> Result<(), String>,
     /// What a whole object has deployed. `None` if deleting one never removes workloads.
     pub workloads: Option<fn(Object<'_>) -> Workloads>,
 }
@@ -40,7 +40,7 @@ impl Kind {
         scope: Scope::Always,
         selector: None,
         metadata_only: false,
-        read: |_, _| Ok(()),
+        read_references: |_, _| Ok(()),
         workloads: None,
     };
 
@@ -108,7 +108,7 @@ pub struct References {
 
 impl References {
     /// Adds a cluster by its name.
-    pub fn insert(&mut self, name: &str) {
+    pub fn add_cluster(&mut self, name: &str) {
         // An empty name means the hub, which cannot be detached.
         let is_member = (1..=MAX_NAME_BYTES).contains(&name.len()) && name != LOCAL;
         if is_member && self.clusters.len() <= MAX_NAMES && !self.clusters.contains(name) {
@@ -124,14 +124,14 @@ impl References {
     }
 
     /// Adds the strings at `path`, in which `*` stands for every item of a list.
-    pub fn insert_from_path(&mut self, node: Node<'_>, path: &[&str]) {
+    pub fn add_clusters_at(&mut self, node: Node<'_>, path: &[&str]) {
         match path {
-            [] => self.insert(&node.text().unwrap_or_default()),
+            [] => self.add_cluster(&node.text().unwrap_or_default()),
             ["*", rest @ ..] => node
                 .items()
                 .into_iter()
-                .for_each(|item| self.insert_from_path(item, rest)),
-            [key, rest @ ..] => self.insert_from_path(node.get(key), rest),
+                .for_each(|item| self.add_clusters_at(item, rest)),
+            [key, rest @ ..] => self.add_clusters_at(node.get(key), rest),
         }
     }
 }

@@ -32,7 +32,7 @@ pub(super) fn select(
         values
             .iter()
             .filter_map(Value::as_str)
-            .for_each(|name| names.insert(name));
+            .for_each(|name| names.add_cluster(name));
     }
     Ok(())
 }

@@ -122,7 +122,7 @@ impl Source {
         };
         let mut found = References::default();
         let read = match &self.reader {
-            Reader::Tool(kind) => (kind.read)(object, &mut found),
+            Reader::Tool(kind) => (kind.read_references)(object, &mut found),
             Reader::Rule(path) => rule::select(path, json, &mut found),
         };
         Entry {
