@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail};
-use fleet_client::watch::Store;
+use fleet_client::watch::{Event, Store};
 use fleet_registry::Holdings;
 use fleet_registry::rotate::Token;
 use fleet_registry::watch::{self, SecretEvent};
@@ -81,9 +81,9 @@ impl RotateController {
                 () = &mut holdings_watch => bail!("the watch of the holdings index ended"),
                 crash = workers.crash() => return Err(crash),
             };
-            // The store returns the name of each cluster that the event has added, changed or removed.
+            // A new namespace starts empty, until the watch has listed it.
             let changed_clusters = match event {
-                SecretEvent::NamespaceChangedTo(_) => tokens.replace(Store::default()),
+                SecretEvent::NamespaceChangedTo(_) => tokens.apply(Event::Reset(Vec::new())),
                 SecretEvent::Changed(event) => tokens.apply(event),
             };
             for name in changed_clusters {

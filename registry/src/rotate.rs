@@ -124,7 +124,7 @@ async fn attempt(
 }
 
 /// Whether the cluster's token was minted for this registry, and not restored from another's.
-pub async fn is_own(registry: &Registry, cluster: &Cluster) -> Result<bool> {
+pub async fn was_minted_for_this_hub(registry: &Registry, cluster: &Cluster) -> Result<bool> {
     let names = registry.deadline().run(AccountNames::of(registry)).await?;
     let stored = cluster.secret();
     Ok(stored.is_some_and(|it| Minted::of(it).is_some_and(|token| names.owns(it, &token))))

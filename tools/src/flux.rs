@@ -92,7 +92,7 @@ fn common_workloads(object: Object<'_>) -> Workloads {
         targets: target.into_iter().collect(),
         why_kept: (suspend.decode() == Some(true)).then_some("it is suspended"),
         keep_workloads_patch: Some(json!({"spec": {"suspend": true}})),
-        how_to_keep: "set its spec.suspend, in its source too",
+        how_to_keep: "set its spec.suspend, also where it is applied from",
         depends_on: depends_on.collect(),
         ..Workloads::default()
     }

@@ -121,7 +121,7 @@ impl Rotator {
                 false => (Work::Cleanup, time_left.min(LONGEST_WAIT)),
             };
             // Work that has succeeded is not repeated until its inputs change.
-            let inputs = (work, token.secret_on_member, token.managed_by);
+            let inputs = (work, token.secret_name, token.managed_by);
             if inputs_of_last_success.as_ref() != Some(&inputs) {
                 let attempt = async {
                     let _permit = self.wait_for_turn(work).await?;
@@ -211,10 +211,7 @@ impl Rotator {
 
         let (result, success_note) = if rotates_now {
             let result = self.rotate(&registry, &cluster).await;
-            (
-                result,
-                format!("replaced its token {}", token.secret_on_member),
-            )
+            (result, format!("replaced its token {}", token.secret_name))
         } else {
             let Some(earlier) = self.find_earlier_token(&registry, &cluster).await? else {
                 return Ok(Outcome::Done);
@@ -223,10 +220,7 @@ impl Rotator {
             let result = result.context("its earlier token is not revoked");
             (
                 result,
-                format!(
-                    "finished the rotation to its token {}",
-                    token.secret_on_member
-                ),
+                format!("finished the rotation to its token {}", token.secret_name),
             )
         };
         self.hub
@@ -270,8 +264,8 @@ impl Rotator {
         let admin = self.admin_login_if_needed(&found, cluster).await?;
         Ok(match (admin, found) {
             (Some(admin), _) => rotate::find_earlier_token(registry, cluster, Some(&admin)).await?,
-            // A 403 means that the stored token works, but may not manage tokens. So this controller
-            // can never have started a rotation on that member, and has nothing to clean up.
+            // There is no administrator's login, and the stored token may not manage tokens. So this
+            // controller cannot have started a rotation on that member, and has nothing to clean up.
             (None, Err(Error::StoredCredentialRefused(cause))) if cause.has_code(403) => None,
             (None, found) => found?,
         })
@@ -302,7 +296,7 @@ async fn why_not_rotate(
         Some(format!(
             "{tool} writes this Secret, and would put the revoked token back; renew it there"
         ))
-    } else if !rotate::is_own(registry, cluster).await? {
+    } else if !rotate::was_minted_for_this_hub(registry, cluster).await? {
         Some(format!(
             "it was not minted under this hub's id; if it comes from another hub's backup, run `kubectl fleet rotate {name}`, and otherwise detach it and join again"
         ))

@@ -19,7 +19,7 @@ const OWNERS_MARKS: [(&str, &str); 3] = [
 #[derive(Clone, PartialEq)]
 pub struct Token {
     /// The name of its Secret on the member.
-    pub secret_on_member: String,
+    pub secret_name: String,
     pub created: Timestamp,
     /// The tool, such as Helm or Terraform, that writes the cluster's Secret, if there is one.
     pub managed_by: Option<String>,
@@ -38,7 +38,7 @@ impl Token {
         let recorded = view.annotation(annotation::TOKEN_CREATED);
         let recorded = recorded.and_then(|created| created.parse().ok());
         Some(Self {
-            secret_on_member: Minted::of(view)?.secret,
+            secret_name: Minted::of(view)?.secret,
             created: recorded.or(secret.creation_timestamp().map(|time| time.0))?,
             managed_by: other_writer(secret, &[data::TOKEN]),
             health: view.annotation(annotation::HEALTH).map(str::to_owned),

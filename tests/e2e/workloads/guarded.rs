@@ -33,7 +33,7 @@ async fn it_is_described_protected_relabelled_and_drained_without_an_import() ->
     fleet("unprotect", "").ok().await?;
     raw()
         .fails(&format!(
-            "\n  To retire it, run `kubectl fleet detach {name} --drain`"
+            "\n  To retire the cluster, run `kubectl fleet detach {name} --drain`"
         ))
         .await?;
 

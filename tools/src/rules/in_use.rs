@@ -71,7 +71,7 @@ pub(super) fn refuse_if_used(
     );
     let mut ways_out = vec![match cluster_to_drain {
         Some(cluster) => format!(
-            "To retire it, run `kubectl fleet detach {cluster} --drain`; --keep-workloads leaves its workloads running"
+            "To retire the cluster, run `kubectl fleet detach {cluster} --drain`; --keep-workloads leaves its workloads running"
         ),
         None => "To make this change, first move those objects elsewhere".to_owned(),
     }];
