@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context as _, bail};
 use fleet_client::watch::{Event, Store};
 use fleet_registry::Holdings;
-use fleet_registry::rotate::Token;
+use fleet_registry::rotate::TokenInfo;
 use fleet_registry::watch::{self, SecretEvent};
 use futures::future::BoxFuture;
 use futures::stream::StreamExt;
@@ -28,7 +28,7 @@ use rotator::{Metrics, Rotator};
 pub struct Settings {
     /// The age at which a minted token is replaced
     #[arg(long, env = "FLEET_ROTATE_AFTER", value_name = "DURATION")]
-    #[arg(default_value = "30d", value_parser = age)]
+    #[arg(default_value = "30d", value_parser = parse_age)]
     rotate_after: Duration,
 
     /// The least time between the starts of two rotations
@@ -37,7 +37,7 @@ pub struct Settings {
     rotate_spacing: Duration,
 }
 
-fn age(text: &str) -> Result<Duration, String> {
+fn parse_age(text: &str) -> Result<Duration, String> {
     let ages = Duration::from_secs(1)..=Duration::from_hours(3650 * 24);
     let age = humantime::parse_duration(text)
         .ok()
@@ -63,7 +63,7 @@ impl RotateController {
     /// Watches the clusters, and keeps a task running for each one that has a minted token.
     async fn supervise_tasks(&self, hub: Arc<Hub>) -> anyhow::Result<()> {
         // The policy says which namespace to watch.
-        let mut events = watch::secrets(&hub.policy, |secret| Token::of(&secret));
+        let mut events = watch::secrets(&hub.policy, |secret| TokenInfo::of(&secret));
         // An index of which Secrets hold which token. A rotation consults it before revoking a token.
         let holdings = Arc::<Holdings>::default();
         let mut holdings_watch = pin!(holdings.follow(&hub.policy));

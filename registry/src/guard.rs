@@ -38,7 +38,7 @@ pub async fn refuse_if_in_use(registry: &Registry, name: &str, dry_run: DryRun) 
         return Ok(());
     }
     match registry.uses_of(name).await {
-        Ok(uses) => fleet_tools::rules::require_unused(name, Disruption::Delete, &uses)?,
+        Ok(uses) => fleet_tools::rules::require_cluster_unused(name, Disruption::Delete, &uses)?,
         Err(_) if webhook_enforces => registry.report(name, Notice::UsageUnchecked),
         Err(unknown) => Err(rules::usage_unknown(name, &unknown))?,
     }

@@ -185,7 +185,7 @@ impl Guarded {
         } else {
             let uses = self.uses(registry).await;
             let uses = uses.map_err(|unknown| rules::usage_unknown(&name, &unknown))?;
-            fleet_tools::rules::require_unused(&name, Disruption::Delete, &uses)?;
+            fleet_tools::rules::require_cluster_unused(&name, Disruption::Delete, &uses)?;
         }
         // A dry run cannot store the override, so the hub would refuse the delete.
         let mode = if force && dry_run.is_on() {

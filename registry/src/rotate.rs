@@ -25,7 +25,7 @@ use crate::{
 pub(crate) use self::token::{other_writer, other_writers};
 pub use self::{
     leak::{Beyond, end_leak},
-    token::Token,
+    token::TokenInfo,
 };
 pub use crate::token::EarlierToken;
 

@@ -34,7 +34,7 @@ pub const USUAL_NAMESPACE: &str = "argocd";
 pub(crate) static DESCRIPTION: Description = Description {
     config_sections: &[ConfigSection::Guard, ConfigSection::Publish],
     usual_namespace: Some(USUAL_NAMESPACE),
-    has_tenants: false,
+    is_multi_tenant: false,
     kinds: usage::KINDS,
     format: Some(&ArgoCopy),
     removal_advice: usage::removal_advice,

@@ -23,7 +23,7 @@ pub const KUBECONFIG_KEY: &str = "value";
 pub(crate) static DESCRIPTION: Description = Description {
     config_sections: &[ConfigSection::Publish],
     usual_namespace: Some("flux-system"),
-    has_tenants: true,
+    is_multi_tenant: true,
     kinds: &[
         Kind {
             group: "kustomize.toolkit.fluxcd.io",

@@ -381,7 +381,7 @@ impl Publish {
     pub fn exposes_the_hubs_credential(&self, registry: &str) -> bool {
         let tool = self.kind.description();
         let is_the_tools = [tool.usual_namespace, Some(registry)].contains(&Some(&self.namespace));
-        tool.has_tenants && !is_the_tools && self.cluster_role.is_none()
+        tool.is_multi_tenant && !is_the_tools && self.cluster_role.is_none()
     }
 
     /// What a copy may do on its member, in words.

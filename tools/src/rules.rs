@@ -1,5 +1,5 @@
-//! The rules that weigh other tools' objects, as functions without I/O. Those that a cluster's own
-//! Secret decides are in `fleet_core::rules`.
+//! The rules that need the objects of external tools, as functions without I/O. The rules that need
+//! only a cluster's Secret are in `fleet_core::rules`.
 
 mod arrival;
 mod cluster_edit;
@@ -12,11 +12,13 @@ mod workloads;
 pub use self::{
     arrival::application_sets_selecting,
     cluster_edit::{ClusterEdit, Consequences},
-    in_use::{all_uses, require_secret_unused, require_unused},
-    leave_annotation::{asked_for, leave_value},
-    selector::{Edited, application_sets_of, require_application_sets_acknowledged},
+    in_use::{all_uses, require_cluster_unused, require_secret_unused},
+    leave_annotation::{leave_value, sets_named_in_refusal},
+    selector::{EditedSecret, application_sets_of, require_application_sets_acknowledged},
     tool_secret::{Evidence, SecretWrite, Verdict},
-    workloads::{Allowance, ENDS_THE_GUARD, Held, Removal, Via, refuse_while_draining},
+    workloads::{
+        Allowance, DeletedObject, HeldRemoval, Removal, UNINSTALL_WARNING, refuse_while_draining,
+    },
 };
 
 /// How many objects a refusal names.

@@ -29,7 +29,7 @@ pub struct Description {
     /// Where the tool is usually installed, for an entry that is added without a namespace.
     pub usual_namespace: Option<&'static str>,
     /// Whether one installation of the tool serves many teams, each in a namespace of its own.
-    pub has_tenants: bool,
+    pub is_multi_tenant: bool,
     /// Which of the tool's objects use a cluster.
     pub kinds: &'static [Kind],
     /// What the tool's copy of a cluster holds, if that is a Secret.
@@ -44,7 +44,7 @@ impl Description {
     pub const EMPTY: Self = Self {
         config_sections: &[],
         usual_namespace: None,
-        has_tenants: false,
+        is_multi_tenant: false,
         kinds: &[],
         format: None,
         removal_advice: |_| Vec::new(),

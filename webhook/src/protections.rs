@@ -20,7 +20,7 @@ use fleet_registry::single_flight::SingleFlight;
 use fleet_registry::usage::{scan_sources, tracked_clusters};
 use fleet_registry::watch::{self, SecretEvent};
 use fleet_tools::argocd::{Destination, Resolved};
-use fleet_tools::rules::{Held, Removal, refuse_while_draining};
+use fleet_tools::rules::{HeldRemoval, Removal, refuse_while_draining};
 use fleet_tools::usage::{Lookup, Usage, User};
 use fleet_tools::workloads::{ClusterRef, Marks, Target};
 use fleet_tools::{Tool, argocd};
@@ -175,7 +175,7 @@ impl Protections {
     }
 
     /// One of `removals` that reaches a protected cluster without its owner's allowance.
-    pub async fn first_held<'a>(&self, removals: &'a [Removal]) -> Result<Option<Held<'a>>> {
+    pub async fn first_held<'a>(&self, removals: &'a [Removal]) -> Result<Option<HeldRemoval<'a>>> {
         let (mut targets, mut owners) = (HashMap::new(), HashMap::new());
         for removal in removals {
             if let Some(owner) = removal.owner.as_ref().filter(|it| !owners.contains_key(it)) {
@@ -195,7 +195,7 @@ impl Protections {
             .await?;
         Ok(found.and_then(|(target, Protected { cluster, reason })| {
             let &(removal, set) = targets.get(target)?;
-            Some(Held {
+            Some(HeldRemoval {
                 removal,
                 cluster,
                 reason,

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use fleet_client::explain;
 use fleet_core::login::Access;
-use fleet_registry::rotate::{self, Token};
+use fleet_registry::rotate::{self, TokenInfo};
 use fleet_registry::{DryRun, Error, Holdings, Registry};
 use fleet_tools::Cluster;
 use prometheus_client::metrics::counter::Counter;
@@ -103,7 +103,7 @@ impl Rotator {
     pub async fn rotate_repeatedly(
         self: Arc<Self>,
         name: String,
-        mut token_updates: Receiver<Token>,
+        mut token_updates: Receiver<TokenInfo>,
     ) {
         let (created_gauge, failures_gauge) = (
             self.metrics.created.series(&name),
@@ -143,7 +143,7 @@ impl Rotator {
                             error = explain(error.as_ref()),
                             "cannot check the tokens; will retry"
                         );
-                        // Count only a missed rotation, since we cannot know whether a cleanup was needed.
+                        // A missed cleanup is no failure, since it may not have been needed.
                         if work == Work::Rotation {
                             failures += 1;
                         }
@@ -165,8 +165,8 @@ impl Rotator {
             .forget(&Key::namespaced(policy.namespace(), name));
     }
 
-    /// A cleanup waits for a permit, which this returns. A rotation needs no permit, and waits until
-    /// `--rotate-spacing` has passed since the start of the last rotation.
+    /// Waits until `work` may start. Rotations start at least `--rotate-spacing` apart. Cleanups are
+    /// limited by a permit, which the caller holds while it works.
     async fn wait_for_turn(&self, work: Work) -> Result<Option<SemaphorePermit<'_>>> {
         if work == Work::Cleanup {
             return Ok(Some(self.cleanups.acquire().await?));
@@ -188,7 +188,7 @@ impl Rotator {
         let Cluster::Secret(secret) = &cluster else {
             return Ok(Outcome::Done);
         };
-        let Some(token) = Token::of(secret) else {
+        let Some(token) = TokenInfo::of(secret) else {
             return Ok(Outcome::Done);
         };
         // If someone else has rotated the token meanwhile, only a cleanup is left to do.
@@ -264,8 +264,8 @@ impl Rotator {
         let admin = self.admin_login_if_needed(&found, cluster).await?;
         Ok(match (admin, found) {
             (Some(admin), _) => rotate::find_earlier_token(registry, cluster, Some(&admin)).await?,
-            // There is no administrator's login, and the stored token may not manage tokens. So this
-            // controller cannot have started a rotation on that member, and has nothing to clean up.
+            // There is no administrator's login, and the stored token is not allowed to manage tokens.
+            // So this controller cannot have started a rotation on that member, and has nothing to clean up.
             (None, Err(Error::StoredCredentialRefused(cause))) if cause.has_code(403) => None,
             (None, found) => found?,
         })
@@ -289,7 +289,7 @@ impl Rotator {
 async fn why_not_rotate(
     registry: &Registry,
     cluster: &Cluster,
-    token: &Token,
+    token: &TokenInfo,
 ) -> Result<Option<String>> {
     let name = cluster.name();
     Ok(if let Some(tool) = &token.managed_by {

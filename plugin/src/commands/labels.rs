@@ -13,7 +13,7 @@ use fleet_registry::{
 };
 use fleet_tools::{
     Cluster,
-    rules::{asked_for, leave_value},
+    rules::{leave_value, sets_named_in_refusal},
 };
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -125,7 +125,7 @@ impl LabelFlags {
                 let edited = labelled.edit(&hub, changes, &leave, dry_run).await;
                 // Whoever may not read the ApplicationSets learns from the webhook which to name.
                 let refusal = edited.as_ref().err().map(|error| explain(error));
-                match refusal.as_deref().and_then(asked_for) {
+                match refusal.as_deref().and_then(sets_named_in_refusal) {
                     Some(sets) if self.force && !leave.iter().any(|it| it == sets) => {
                         ui::warn(format_args!("{name}: it leaves {sets}, with the workloads"));
                         leave.push(sets.to_owned());

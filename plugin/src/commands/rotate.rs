@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use fleet_core::{minted::AccountRef, text::first_few};
 use fleet_registry::{
     Error,
-    rotate::{Beyond, Token, end_leak, rotate},
+    rotate::{Beyond, TokenInfo, end_leak, rotate},
 };
 use fleet_tools::Cluster;
 
@@ -137,7 +137,7 @@ impl Rotate {
         self.is_young(&token)
     }
 
-    fn is_young(&self, token: &Token) -> bool {
+    fn is_young(&self, token: &TokenInfo) -> bool {
         self.older_than
             .is_some_and(|limit| !token.time_left(limit).is_zero())
     }
@@ -168,9 +168,9 @@ fn warn_of(
     }
 }
 
-fn token_of(cluster: &Cluster) -> Option<Token> {
+fn token_of(cluster: &Cluster) -> Option<TokenInfo> {
     match cluster {
-        Cluster::Secret(secret) => Token::of(secret),
+        Cluster::Secret(secret) => TokenInfo::of(secret),
         Cluster::Managed { .. } => None,
     }
 }

@@ -8,7 +8,9 @@ use fleet_core::{
     rules::{self, Refusal},
 };
 use fleet_registry::{DryRun, Registry, api::may};
-use fleet_tools::{argocd::secret::TYPE_LABEL, integrations::ConfigSection, rules::ENDS_THE_GUARD};
+use fleet_tools::{
+    argocd::secret::TYPE_LABEL, integrations::ConfigSection, rules::UNINSTALL_WARNING,
+};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
@@ -56,7 +58,7 @@ pub async fn try_forbidden_write_for(hub: &Registry, entry: Entry<'_>) -> Result
         let uri = format!("/api/v1/namespaces/{}?dryRun=All", keys::SYSTEM_NAMESPACE);
         let request = http::Request::delete(uri).body(Vec::new())?;
         return Ok(
-            match try_request(hub, request, permission_to_try(entry), ENDS_THE_GUARD).await? {
+            match try_request(hub, request, permission_to_try(entry), UNINSTALL_WARNING).await? {
                 // That hook fails open, unlike the others of the entry.
                 Enforcement::Allowed => {
                     Enforcement::Unclear("the webhook did not answer".to_owned())

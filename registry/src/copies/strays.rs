@@ -181,7 +181,7 @@ pub(crate) async fn require_unused(
     revokes: bool,
 ) -> Result<()> {
     let uses = uses(registry, cluster, revokes).await?;
-    Ok(fleet_tools::rules::require_unused(
+    Ok(fleet_tools::rules::require_cluster_unused(
         cluster.name(),
         Disruption::Delete,
         &uses,

@@ -17,18 +17,18 @@ const OWNERS_MARKS: [(&str, &str); 3] = [
 ];
 
 #[derive(Clone, PartialEq)]
-pub struct Token {
+pub struct TokenInfo {
     /// The name of its Secret on the member.
     pub secret_name: String,
     pub created: Timestamp,
     /// The tool, such as Helm or Terraform, that writes the cluster's Secret, if there is one.
     pub managed_by: Option<String>,
-    /// Only compared: a new health verdict makes this a changed `Token`, so a member that recovers
+    /// Only compared: a new health verdict makes this a changed `TokenInfo`, so a member that recovers
     /// is tried again at once.
     health: Option<String>,
 }
 
-impl Token {
+impl TokenInfo {
     pub fn of(secret: &Secret) -> Option<Self> {
         let view = SecretView::from(secret);
         let is_trial = view.annotation(annotation::TRIAL_FOR).is_some();

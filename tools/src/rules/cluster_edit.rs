@@ -149,7 +149,7 @@ impl Consequences {
     }
 
     /// The in-use rule. The selector rule judges the rest of the harm.
-    pub fn require_unused(&self, cluster: &str) -> Result<(), Refusal> {
+    pub fn require_cluster_unused(&self, cluster: &str) -> Result<(), Refusal> {
         let subject = format!("cluster \"{cluster}\"");
         let force =
             format!("in the same write set {FORCE_DETACH_UNTIL} to a time within five minutes");

@@ -28,7 +28,7 @@ pub fn all_uses(
 }
 
 /// Refuses a detach, or another disruption of `cluster`, unless `uses` is empty.
-pub fn require_unused(cluster: &str, how: Disruption, uses: &[Use]) -> Result<(), Refusal> {
+pub fn require_cluster_unused(cluster: &str, how: Disruption, uses: &[Use]) -> Result<(), Refusal> {
     let force_advice = format!("run `kubectl fleet detach {cluster} --force`");
     let cluster_to_drain = (how == Disruption::Delete).then_some(cluster);
     refuse_if_used(
@@ -40,7 +40,8 @@ pub fn require_unused(cluster: &str, how: Disruption, uses: &[Use]) -> Result<()
     )
 }
 
-/// The same for a Secret that an external tool reads. `subject` is what the refusal calls it.
+/// Refuses a disruption of a copy, or of one of Argo CD's own cluster Secrets, unless `uses` is empty.
+/// `subject` is what the refusal calls it.
 pub fn require_secret_unused(
     subject: &str,
     how: Disruption,
@@ -94,7 +95,7 @@ mod tests {
 
     #[test]
     fn a_refusal_names_the_first_users_and_the_total() {
-        assert_eq!(require_unused("c", Disruption::Delete, &[]), Ok(()));
+        assert_eq!(require_cluster_unused("c", Disruption::Delete, &[]), Ok(()));
         let uses = ["a", "b", "c", "d", "e", "f", "g"].map(|name| Use {
             user: User {
                 kind: "Job".into(),
@@ -104,7 +105,7 @@ mod tests {
             .into(),
             generated: None,
         });
-        let refusal = require_unused("c", Disruption::Delete, &uses).unwrap_err();
+        let refusal = require_cluster_unused("c", Disruption::Delete, &uses).unwrap_err();
         let named = "7 objects (Job a, Job b, Job c, Job d, Job e and 2 more)";
         assert!(refusal.message.contains(named), "{refusal}");
     }

@@ -32,7 +32,7 @@ pub(crate) fn granted<'a>(old: &'a Labels, new: &'a Labels) -> BTreeSet<&'a str>
     new.difference(&old).map(|&(set, _)| set).collect()
 }
 
-/// The way out of a refusal over `sets`, which [`asked_for`] reads back.
+/// The way out of a refusal over `sets`, which [`sets_named_in_refusal`] reads back.
 pub(crate) fn way_to_leave(cluster: &str, sets: &str) -> String {
     format!(
         "To remove them, run `kubectl fleet label {} … --force`, or in the same write annotate it {LEAVE}={sets}",
@@ -42,7 +42,7 @@ pub(crate) fn way_to_leave(cluster: &str, sets: &str) -> String {
 
 /// Extracts the sets from the text of the webhook's refusal. The plugin needs this for a user who
 /// lacks the permission to list ApplicationSets.
-pub fn asked_for(refusal: &str) -> Option<&str> {
+pub fn sets_named_in_refusal(refusal: &str) -> Option<&str> {
     let (_, sets) = refusal.rsplit_once(&format!("annotate it {LEAVE}="))?;
     sets.split_whitespace().next()
 }

@@ -32,7 +32,7 @@ pub fn application_sets_of(applications: &[Use]) -> Vec<String> {
 
 /// Whose labels a refused write changes.
 #[derive(Clone, Copy)]
-pub enum Edited<'a> {
+pub enum EditedSecret<'a> {
     /// As commands call it.
     Cluster(&'a str),
     /// The `publish` controller writes to a copy of this cluster, with that cluster's annotation.
@@ -43,7 +43,7 @@ pub enum Edited<'a> {
 /// each in its annotations. A name that stayed from an earlier write was meant for that write.
 pub fn require_application_sets_acknowledged(
     subject: &str,
-    edited: Edited<'_>,
+    edited: EditedSecret<'_>,
     deleted: &[Use],
     old: &Labels,
     new: &Labels,
@@ -71,8 +71,8 @@ pub fn require_application_sets_acknowledged(
     };
     let leave = sets.join(",");
     let remove = match edited {
-        Edited::Cluster(cluster) => way_to_leave(cluster, &leave),
-        Edited::CopyOf(cluster) => format!(
+        EditedSecret::Cluster(cluster) => way_to_leave(cluster, &leave),
+        EditedSecret::CopyOf(cluster) => format!(
             "To remove them, annotate the Secret of cluster \"{}\" {LEAVE}={leave}, followed by a comma and the time",
             printable(cluster)
         ),

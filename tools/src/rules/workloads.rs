@@ -18,7 +18,7 @@ use crate::{
 
 const MAX_REASON_CHARACTERS: usize = 200;
 /// The warning for a deletion of our own namespace. `install` asks for it to see that the hooks answer.
-pub const ENDS_THE_GUARD: &str =
+pub const UNINSTALL_WARNING: &str =
     "this namespace has the webhook that guards the workloads of protected clusters";
 
 /// What an object's `allow-delete` annotation says.
@@ -71,7 +71,7 @@ pub struct Removal {
 
 /// What the request deletes.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Via<'a> {
+pub enum DeletedObject<'a> {
     Itself,
     /// The ApplicationSet that owns it.
     Set,
@@ -81,7 +81,7 @@ pub enum Via<'a> {
 }
 
 /// A removal that reaches a protected cluster.
-pub struct Held<'a> {
+pub struct HeldRemoval<'a> {
     pub removal: &'a Removal,
     pub cluster: ClusterRef,
     /// Why that is protected.
@@ -114,9 +114,9 @@ impl Removal {
     }
 }
 
-impl Held<'_> {
+impl HeldRemoval<'_> {
     /// `own` is the allowance of what the request deletes.
-    pub fn refusal(&self, via: Via<'_>, own: Allowance, now: Timestamp) -> Refusal {
+    pub fn refusal(&self, via: DeletedObject<'_>, own: Allowance, now: Timestamp) -> Refusal {
         let Removal {
             user,
             owner,
@@ -135,10 +135,10 @@ impl Held<'_> {
         let is_generated = self.set.is_some();
 
         let deleted = match via {
-            Via::Itself => user.to_string(),
-            Via::Set => format!("ApplicationSet {namespace}/{owner}, and so {user},"),
-            Via::Namespace => format!("namespace {namespace}, and so {user},"),
-            Via::Crd(crd) => format!("the CRD {crd}, and so {user},"),
+            DeletedObject::Itself => user.to_string(),
+            DeletedObject::Set => format!("ApplicationSet {namespace}/{owner}, and so {user},"),
+            DeletedObject::Namespace => format!("namespace {namespace}, and so {user},"),
+            DeletedObject::Crd(crd) => format!("the CRD {crd}, and so {user},"),
         };
         let mut what = format!(
             "deleting {deleted} would remove workloads from cluster \"{}\", which is protected",
@@ -153,7 +153,7 @@ impl Held<'_> {
 
         // A set puts its Application's finalizer back, so a patch would not last.
         let keep = match via {
-            Via::Itself if is_generated => Some(format!(
+            DeletedObject::Itself if is_generated => Some(format!(
                 "To keep them, see to it that ApplicationSet {namespace}/{owner} generates it"
             )),
             _ if is_generated => Some(format!(
@@ -165,16 +165,16 @@ impl Held<'_> {
         };
         // An annotation on a set makes Argo CD retry at once, and also counts for the garbage collector.
         let (reach, annotated) = match via {
-            Via::Itself if is_generated => {
+            DeletedObject::Itself if is_generated => {
                 (", and let that set delete any Application for an hour", set)
             }
-            Via::Itself => ("", itself),
-            Via::Set => ("", set),
-            Via::Namespace => ("", format!("namespace {namespace}")),
-            Via::Crd(ApplicationSet::CRD) => {
+            DeletedObject::Itself => ("", itself),
+            DeletedObject::Set => ("", set),
+            DeletedObject::Namespace => ("", format!("namespace {namespace}")),
+            DeletedObject::Crd(ApplicationSet::CRD) => {
                 (" and those of every other set", format!("{sets} --all -A"))
             }
-            Via::Crd(crd) => ("", format!("crd {crd}")),
+            DeletedObject::Crd(crd) => ("", format!("crd {crd}")),
         };
         let remove = format!(
             "To remove them{reach}, first run: kubectl annotate {annotated} --overwrite {ALLOW_DELETE}={}",

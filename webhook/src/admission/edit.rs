@@ -3,7 +3,7 @@
 use fleet_core::keys::data::ENDPOINT;
 use fleet_core::rules;
 use fleet_tools::kubevela::Displaced;
-use fleet_tools::rules::{ClusterEdit, Edited, require_application_sets_acknowledged};
+use fleet_tools::rules::{ClusterEdit, EditedSecret, require_application_sets_acknowledged};
 use fleet_tools::usage::UsageUnknown;
 use jiff::Timestamp;
 
@@ -44,7 +44,7 @@ impl Guard {
         let consequences = edit
             .consequences(&integrations, &*usage, &sets)
             .map_err(unknown)?;
-        if let Err(refusal) = consequences.require_unused(after.name) {
+        if let Err(refusal) = consequences.require_cluster_unused(after.name) {
             if !rules::is_forced(after.annotations, Timestamp::now()) {
                 return Err(refusal.into());
             }
@@ -54,7 +54,7 @@ impl Guard {
         let (old, new) = (before.annotations, after.annotations);
         Ok(require_application_sets_acknowledged(
             &subject,
-            Edited::Cluster(after.name),
+            EditedSecret::Cluster(after.name),
             deleted,
             old,
             new,

@@ -69,21 +69,21 @@ impl Guard {
         };
         for cluster in clusters {
             let cached = self.index.cache().uses_of(cluster).unwrap_or_default();
-            fleet_tools::rules::require_unused(cluster, how, &cached)?;
+            fleet_tools::rules::require_cluster_unused(cluster, how, &cached)?;
         }
         let (evidence, sets) = Box::pin(self.index.current_usage_and_sets())
             .await
             .map_err(|unknown| Denial::usage_unknown(first, &unknown))?;
         for cluster in clusters {
             let unknown = |unknown| Denial::usage_unknown(cluster, &unknown);
-            fleet_tools::rules::require_unused(
+            fleet_tools::rules::require_cluster_unused(
                 cluster,
                 how,
                 &evidence.uses_of(cluster).map_err(unknown)?,
             )?;
             let generated =
                 fleet_tools::argocd::generated_for(cluster, &*evidence, &sets).map_err(unknown)?;
-            fleet_tools::rules::require_unused(cluster, how, &generated)?;
+            fleet_tools::rules::require_cluster_unused(cluster, how, &generated)?;
         }
         Ok(())
     }

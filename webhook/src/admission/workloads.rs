@@ -13,7 +13,7 @@ use fleet_core::rules::{Refusal, Rule};
 use fleet_core::text::printable;
 use fleet_registry::usage::Collection;
 use fleet_tools::argocd::{APPLICATIONS, ApplicationSet};
-use fleet_tools::rules::{Allowance, ENDS_THE_GUARD, Removal, Via};
+use fleet_tools::rules::{Allowance, DeletedObject, Removal, UNINSTALL_WARNING};
 use fleet_tools::usage::{Kind, Source};
 use fleet_tools::workloads::kinds;
 use futures::future::try_join_all;
@@ -89,7 +89,7 @@ impl Guard {
             ));
         }
         if kind.is_namespace() && name == SYSTEM_NAMESPACE {
-            response.warnings.push(ENDS_THE_GUARD.to_owned());
+            response.warnings.push(UNINSTALL_WARNING.to_owned());
         }
 
         let cause = match timeout(TIMEOUT, self.refusal_of(&deleted)).await {
@@ -126,19 +126,22 @@ impl Guard {
         }
         let (removals, via) = if let Some(kind) = kind.deployer() {
             let removal = Removal::of(kind, object, self.policy.current().namespace(), now);
-            (Vec::from_iter(removal), Via::Itself)
+            (Vec::from_iter(removal), DeletedObject::Itself)
         } else if kind.is_namespace() {
             let lists = kinds().map(|kind| self.list_removals(kind, Some(namespace), |_| true));
             let lists = try_join_all(Vec::from_iter(lists)).await?;
-            (lists.into_iter().flatten().collect(), Via::Namespace)
+            (
+                lists.into_iter().flatten().collect(),
+                DeletedObject::Namespace,
+            )
         } else if ApplicationSet::is_kind(&kind.group, &kind.kind) {
             (
                 self.generated_by(metadata, namespace, deleted.options)
                     .await?,
-                Via::Set,
+                DeletedObject::Set,
             )
         } else {
-            (self.defined_by(name).await?, Via::Crd(name))
+            (self.defined_by(name).await?, DeletedObject::Crd(name))
         };
         let Some(held) = self.protections.first_held(&removals).await? else {
             return Ok(None);

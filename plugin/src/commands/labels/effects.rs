@@ -13,7 +13,7 @@ use fleet_tools::{
     argocd::{ArgoCluster, ArgoEdit},
     kubevela::{Displaced, lost_labels},
     rules::{
-        ClusterEdit, Consequences, Edited, application_sets_of,
+        ClusterEdit, Consequences, EditedSecret, application_sets_of,
         require_application_sets_acknowledged,
     },
     usage::{Usage, UsageUnknown},
@@ -184,14 +184,14 @@ impl<'a> Effects<'a> {
         let (deleted, none) = (&consequences.harm.deleted, Labels::new());
         let selector = require_application_sets_acknowledged(
             &format!("cluster \"{name}\""),
-            Edited::Cluster(name),
+            EditedSecret::Cluster(name),
             deleted,
             &none,
             &none,
         );
         let is_enforced = self.hub.settings.policy.mode == Mode::Enforce;
         if is_enforced {
-            consequences.require_unused(name)?;
+            consequences.require_cluster_unused(name)?;
         }
         match selector {
             Ok(()) => Ok(None),
