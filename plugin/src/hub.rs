@@ -8,7 +8,6 @@ use fleet_core::{
     Policy,
     keys::{self, SYSTEM_NAMESPACE},
     name::is_dns_label,
-    policy::BrokenPolicy,
 };
 use fleet_registry::{DryRun, Options, Registry, Settings};
 use fleet_tools::Member;
@@ -52,25 +51,6 @@ impl<'a> Hub<'a> {
 
     /// The registry is in `fallback` unless the user or the hub names another namespace.
     pub async fn connect_or_start_in(global: &'a Global, fallback: &str) -> Result<Self> {
-        let hub = Self::open(global, fallback).await?;
-        hub.settings.broken_policy.iter().for_each(ui::warn);
-        Ok(hub)
-    }
-
-    /// As [`Self::connect_to_write`], but refuses a broken policy, since a webhook that starts with
-    /// one has no good one to keep. An install brings back a policy that is missing.
-    pub async fn connect_to_install(global: &'a Global) -> Result<Self> {
-        let hub = Self::open(global, keys::DEFAULT_NAMESPACE).await?;
-        ui::note(format_args!("hub: {hub}"));
-        match &hub.settings.broken_policy {
-            Some(broken) if *broken != BrokenPolicy::missing() => {
-                bail!("nothing was changed, since {broken}")
-            }
-            _ => Ok(hub),
-        }
-    }
-
-    async fn open(global: &'a Global, fallback: &str) -> Result<Self> {
         let chosen = chosen_namespace(global)?;
         let login = global.connection.hub_login()?;
         let client = fleet_client::connect(&login.access, &global.connection.hub_options())
@@ -79,6 +59,9 @@ impl<'a> Hub<'a> {
         let (server, deadline) = (login.access.server, global.deadline());
         let settings = (deadline.run(Settings::discover(&client)).await)
             .with_context(|| format!("cannot reach the hub at {}", server.endpoint))?;
+        if let Some(broken) = &settings.broken_policy {
+            ui::warn(broken);
+        }
         let namespace = chosen.as_deref().or(settings.namespace());
         let options = Options {
             namespace: namespace.unwrap_or(fallback).to_owned(),

@@ -126,7 +126,7 @@ impl Install {
             let placement = chosen.map_or_else(|| default_placement(None), Ok)?;
             return self.print(global, &placement, format);
         }
-        let (hub, dry_run) = (Hub::connect_to_install(global).await?, self.dry_run.mode);
+        let (hub, dry_run) = (Hub::connect_to_write(global).await?, self.dry_run.mode);
         let edit = |stored: &Stored| self.integrations.apply_to(stored);
         let plan = global
             .long_deadline()
@@ -169,6 +169,7 @@ impl Install {
         chosen: Option<Placement>,
         edit: impl Fn(&Stored) -> Result<File>,
     ) -> Result<Plan> {
+        preflight::refuse_broken_policy(hub)?;
         let installed = Installed::read(hub, "upgrade").await?;
         let placement = chosen.map_or_else(|| default_placement(installed.placement()), Ok)?;
         let former_namespace = installed.namespace.as_deref().unwrap_or(hub.namespace());

@@ -82,12 +82,11 @@ impl List {
             let selector = self.filter.selector.as_ref().map(Selector::as_str);
             let mut items = members(hub, selector).await?;
             let mut entries = hub.settings.integrations.entries();
-            if items.is_empty()
+            if selector.is_none()
+                && items.is_empty()
                 && entries.any(|(section, ..)| section == integrations::ConfigSection::Guard)
             {
-                ui::note(
-                    "guarded clusters have not joined, so only `kubectl fleet status` shows them",
-                );
+                ui::note("`kubectl fleet status` also shows guarded clusters");
             }
             match selector {
                 None => items.insert(0, local().await?),

@@ -104,11 +104,11 @@ fn words(cluster: &str, notice: Notice<'_>) -> Line {
         Notice::UsageUnchecked => Warning("only --dry-run=server can tell whether it is in use".into()),
         Notice::AboutToDetach { minted, is_last_of_account } => {
             let does = if is_last_of_account {
-                format!("removes its account: {}", account_removal(minted))
+                format!("remove its account with: {}", account_removal(minted))
             } else {
-                format!("revokes its token: {}", token_removal(minted))
+                format!("revoke it with: {}", token_removal(minted))
             };
-            Note(format!("only if the command is cut off once it is detached, and no other hub holds its token, this {does}"))
+            Note(format!("if this is interrupted after the detach, and no other hub holds the token, {does}"))
         }
         Notice::TwinStays(twin) => Note(format!(
             "a rename was half done, so the member stays in the fleet as \"{twin}\""

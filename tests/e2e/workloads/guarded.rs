@@ -169,6 +169,7 @@ async fn list_points_to_status_while_no_cluster_has_joined() -> Result<()> {
     hub.fleet("list").ok().await?.lacks(HINT)?;
     hub.install("--guard argocd").await?;
     let listed = hub.fleet("list -o name").ok().await?;
+    hub.fleet("list -l team=none").ok().await?.lacks(HINT)?;
     assert_eq!(listed.stderr_has(HINT)?.stdout, "local\n");
 
     let World { hub, .. } = world().await?;

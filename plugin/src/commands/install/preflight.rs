@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
+use fleet_core::policy::BrokenPolicy;
 use fleet_core::{keys, text::first_few};
 use fleet_registry::Registry;
 use fleet_tools::integrations::Integrations;
@@ -67,26 +68,38 @@ pub async fn require_namespaces(
         };
         match Entry::all(file).find(|entry| entry.namespace == name) {
             Some(entry) => bail!(
-                "{entry} needs the namespace {name}, {state}; run `kubectl create namespace {name}` and then this again, or drop the entry with `kubectl fleet install --prune --integrations FILE`"
+                "{entry} needs the namespace {name}, {state} and then this again, or drop the entry with `kubectl fleet install --prune --integrations FILE`"
             ),
             None => bail!(
-                "a chosen controller needs the namespace {name}, {state}; install the system that it serves first"
+                "a chosen controller needs the namespace {name}, {state}, or install the system that it serves"
             ),
         }
     }
     Ok(())
 }
 
-/// Why the namespace can take no role, if it cannot.
-pub async fn lack_of_namespace(hub: &Registry, name: &str) -> Result<Option<&'static str>> {
+/// A running webhook keeps its last good policy, but one that an install restarts has none. A policy
+/// that is only missing is made anew.
+pub fn refuse_broken_policy(hub: &Registry) -> Result<()> {
+    let broken = hub.settings.broken_policy.as_ref();
+    ensure!(
+        broken.is_none_or(|it| *it == BrokenPolicy::missing()),
+        "a webhook that restarts would lose its last good policy, so it is left as it is; correct the policy first"
+    );
+    Ok(())
+}
+
+/// If the namespace can take no role, says why and what to run.
+pub async fn lack_of_namespace(hub: &Registry, name: &str) -> Result<Option<String>> {
     let namespaces = Api::<Namespace>::all(hub.client.clone());
     let found = (namespaces.get_metadata_opt(name).await)
         .with_context(|| format!("cannot read the namespace {name}"))?;
+    let create = format!("run `kubectl create namespace {name}`");
     Ok(match found {
-        None => Some("which the hub lacks"),
-        Some(found) if found.metadata.deletion_timestamp.is_some() => {
-            Some("which is being deleted")
-        }
+        None => Some(format!("which the hub lacks; {create}")),
+        Some(found) if found.metadata.deletion_timestamp.is_some() => Some(format!(
+            "which is being deleted; once it has gone, {create}"
+        )),
         Some(_) => None,
     })
 }

@@ -111,16 +111,16 @@ impl<'a> Plan<'a> {
         let entries = self.merged.entries();
         let mut needed = BTreeSet::from_iter(entries.map(|(.., namespace)| namespace));
         needed.remove(hub.namespace());
-        let mut ways_out = String::new();
+        let mut lacking = Vec::new();
         for name in needed {
             if let Ok(Some(lack)) = preflight::lack_of_namespace(hub, name).await {
-                let way_out = format!("have {name}, {lack}, run `kubectl create namespace {name}`");
-                ways_out.extend([Refusal::WAY_OUT, &way_out]);
+                lacking.push(format!("An entry needs the namespace {name}, {lack}"));
             }
         }
         ensure!(
-            ways_out.is_empty(),
-            "the integrations need their namespaces, so nothing was changed{ways_out}{}restore the clusters alone, name them after the file",
+            lacking.is_empty(),
+            "nothing was changed. {}{}restore the clusters alone, name them after the file",
+            lacking.join(". "),
             Refusal::WAY_OUT
         );
         Ok(())

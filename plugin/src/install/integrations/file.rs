@@ -58,7 +58,7 @@ impl File {
     /// As [`Stored::parse`], with advice.
     pub fn of_hub(stored: &Stored) -> Result<Self> {
         stored.parse().map_err(|broken| {
-            anyhow!("the hub's {broken}; mend it with `kubectl -n {SYSTEM_NAMESPACE} edit configmap {POLICY}`, or replace it with `kubectl fleet install --integrations FILE`")
+            anyhow!("the hub's {broken}; replace it with `kubectl fleet install --integrations FILE`, or mend it with `kubectl -n {SYSTEM_NAMESPACE} edit configmap {POLICY}`")
         })
     }
 

@@ -178,15 +178,20 @@ async fn a_release_that_helm_owns_is_left_to_helm() -> Result<()> {
 #[tokio::test]
 async fn a_broken_policy_stops_an_install_before_it_writes() -> Result<()> {
     let hub = empty_hub().await?;
-    hub.install("--controllers none").await?;
+    for namespace in ["argocd", "flux-system"] {
+        hub.ensure_namespace(namespace).await?;
+    }
+    hub.install("--controllers none --publish argocd").await?;
     let before = webhook_spec(&hub).await?;
     let misspelt = json!({"data": {"policy.yaml": "mode: sometimes"}});
-    let binary = json!({"data": null, "binaryData": {"policy.yaml": "//5tAA=="}});
+    let binary = json!({"data": {"policy.yaml": null}, "binaryData": {"policy.yaml": "//5tAA=="}});
     for (edit, cause) in [(misspelt, "sometimes"), (binary, "binaryData")] {
         hub.patch(kinds::CONFIG_MAP, POLICY, &edit).await?;
-        let install = hub.fleet("install --no-wait --image another");
-        let refused = install.fails("edit configmap fleet-policy").await?;
-        assert_eq!(refused.stderr.matches(cause).count(), 1);
+        for command in ["install", "publish flux --all -y", "unpublish argocd -y"] {
+            let install = hub.fleet(format!("{command} --no-wait --image another"));
+            let refused = install.fails("correct the policy first").await?;
+            assert_eq!(refused.stderr.matches(cause).count(), 1);
+        }
     }
     assert_eq!(webhook_spec(&hub).await?, before);
     Ok(())
