@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail};
-use fleet_client::watch::{Event, Store};
+use fleet_client::watch::Store;
 use fleet_registry::Holdings;
 use fleet_registry::rotate::TokenInfo;
 use fleet_registry::watch::{self, SecretEvent};
@@ -83,7 +83,7 @@ impl RotateController {
             };
             // A new namespace starts empty, until the watch has listed it.
             let changed_clusters = match event {
-                SecretEvent::NamespaceChangedTo(_) => tokens.apply(Event::Reset(Vec::new())),
+                SecretEvent::NamespaceChangedTo(_) => tokens.replace(Store::default()),
                 SecretEvent::Changed(event) => tokens.apply(event),
             };
             for name in changed_clusters {

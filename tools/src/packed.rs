@@ -105,6 +105,21 @@ mod tests {
     }
 
     #[test]
+    fn text_may_end_in_a_long_piece_or_a_quote() {
+        let (long, quote) = (&[0xff; text::LONG][..], &b"\""[..]);
+        for parts in [
+            &[][..],
+            &[long],
+            &[quote, long, quote, quote, long],
+            &[long, quote],
+        ] {
+            let bytes = parts.concat();
+            assert_eq!(Text::new(&bytes).bytes(), bytes);
+            assert!(PackedSecret::new(secret(&bytes)).unpack() == secret(&bytes));
+        }
+    }
+
+    #[test]
     fn a_credential_is_in_memory_once_and_goes_with_its_last_holder() {
         let token = "t.".repeat(500);
         let holders = || interned::holders(token.as_bytes());

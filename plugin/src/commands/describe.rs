@@ -2,6 +2,7 @@ use anyhow::{Context, Result};
 use fleet_core::{
     Trust,
     keys::{self, annotation},
+    labels::Labels,
     minted::Minted,
     rules,
     secret::SecretView,
@@ -10,6 +11,7 @@ use fleet_registry::{copies::strays, guarded::Guarded, protection};
 use fleet_tools::{
     Cluster, Member,
     usage::{Use, User},
+    workloads::Marks,
 };
 use futures::TryFutureExt;
 use jiff::Timestamp;
@@ -148,9 +150,7 @@ fn of_guarded(guarded: &Guarded) -> (Member, Fields) {
     let member = Member::guarded(&guarded.secret, &guarded.cluster);
     let mut fields = summary(&member);
     fields.retain(|(_, value)| !value.is_empty());
-    let annotated = |key| guarded.secret.annotations().get(key).map(String::as_str);
-    fields.extend(protected(annotated(annotation::PROTECTED)));
-    fields.extend(draining(annotated(annotation::DRAINING_UNTIL)));
+    fields.extend(marked(guarded.secret.annotations()));
     (member, fields)
 }
 
@@ -159,11 +159,17 @@ fn protected(reason: Option<&str>) -> Option<(&'static str, String)> {
     reason.map(|reason| ("Protected", reason.to_owned()))
 }
 
-fn draining(until: Option<&str>) -> Option<(&'static str, String)> {
-    let until = until?.parse::<Timestamp>().ok()?;
-    let warning =
-        format!("it is being drained; unless `detach --drain` still runs, that lapses at {until}");
-    (until > Timestamp::now()).then_some((WARNING, warning))
+/// The fields for a cluster's protection and for a drain that has not lapsed.
+fn marked(annotations: &Labels) -> Fields {
+    let marks = Marks::of(annotations);
+    let mut fields = Vec::from_iter(protected(marks.protection.as_deref()));
+    if let Some(until) = marks.draining_until.filter(|&it| it > Timestamp::now()) {
+        let warning = format!(
+            "it is being drained; unless `detach --drain` still runs, that lapses at {until}"
+        );
+        fields.push((WARNING, warning));
+    }
+    fields
 }
 
 async fn details(hub: &Hub<'_>, cluster: &Cluster) -> Result<Fields> {
@@ -172,8 +178,7 @@ async fn details(hub: &Hub<'_>, cluster: &Cluster) -> Result<Fields> {
         fields.extend(secret_details(secret, hub.namespace()));
     }
     fields.extend(cluster.role().map(|role| ("Role", role.to_owned())));
-    fields.extend(protected(cluster.protection()));
-    fields.extend(draining(cluster.annotation(annotation::DRAINING_UNTIL)));
+    fields.extend(cluster.metadata().annotations.iter().flat_map(marked));
     fields.extend(upkeep(hub, cluster).await?);
     let conditions = cluster
         .managed()

@@ -3,7 +3,7 @@ mod style;
 use anyhow::{Result, ensure};
 use fleet_core::{keys, text::printable};
 use fleet_registry::{Error, copies::profiles};
-use fleet_tools::{Member, integrations};
+use fleet_tools::{Member, integrations::ConfigSection};
 use futures::future::join_all;
 use serde_json::{Value, json};
 
@@ -81,15 +81,16 @@ impl List {
         if self.filter.names.is_empty() {
             let selector = self.filter.selector.as_ref().map(Selector::as_str);
             let mut items = members(hub, selector).await?;
-            let mut entries = hub.settings.integrations.entries();
-            if selector.is_none()
-                && items.is_empty()
-                && entries.any(|(section, ..)| section == integrations::ConfigSection::Guard)
-            {
-                ui::note("`kubectl fleet status` also shows guarded clusters");
-            }
             match selector {
-                None => items.insert(0, local().await?),
+                None => {
+                    let mut entries = hub.settings.integrations.entries();
+                    if items.is_empty()
+                        && entries.any(|(section, ..)| section == ConfigSection::Guard)
+                    {
+                        ui::note("`kubectl fleet status` also shows guarded clusters");
+                    }
+                    items.insert(0, local().await?);
+                }
                 Some(selector) if items.is_empty() => {
                     ui::note(format_args!("no cluster matches {selector}"));
                 }

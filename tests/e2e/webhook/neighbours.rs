@@ -5,14 +5,20 @@ use fleet_tests::fixtures::{self, REGISTRY, flux::kustomization};
 use fleet_tests::{ControlPlane, crds, eventually, kinds};
 use serde_json::json;
 
+/// It has a controller manager, so that `namespace` can be deleted.
+async fn hub_publishing_to(tool: &str, namespace: &str, crds: &[&str]) -> Result<ControlPlane> {
+    let hub = ControlPlane::builder("deleting").controller_manager();
+    let hub = hub.start().await?;
+    hub.install_crds(crds).await?;
+    hub.ensure_namespace(namespace).await?;
+    hub.install(&format!("--publish {tool}")).await?;
+    Ok(hub)
+}
+
 #[tokio::test]
 async fn a_namespace_that_has_gone_has_no_users_and_a_new_one_needs_an_install() -> Result<()> {
     const TEAM: &str = "flux-system";
-    let hub = ControlPlane::builder("deleting").controller_manager();
-    let hub = hub.start().await?;
-    hub.install_crds(crds::FLUX).await?;
-    hub.ensure_namespace(TEAM).await?;
-    hub.install("--publish flux").await?;
+    let hub = hub_publishing_to("flux", TEAM, crds::FLUX).await?;
     let _webhook = hub.webhook().start().await?;
     let _controllers = hub.controllers().start().await?;
     let join = format!("join {hub} --name a --allow-duplicate --service-account --labels env=prod");
@@ -53,11 +59,7 @@ async fn a_namespace_that_has_gone_has_no_users_and_a_new_one_needs_an_install()
 #[tokio::test]
 async fn labels_can_be_edited_once_argo_cds_namespace_has_gone() -> Result<()> {
     const ARGOCD: &str = "argocd";
-    let hub = ControlPlane::builder("deleting-argocd").controller_manager();
-    let hub = hub.start().await?;
-    hub.install_crds(crds::ARGOCD).await?;
-    hub.ensure_namespace(ARGOCD).await?;
-    hub.install("--publish argocd").await?;
+    let hub = hub_publishing_to("argocd", ARGOCD, crds::ARGOCD).await?;
     let _webhook = hub.webhook().start().await?;
     hub.create(&fixtures::cluster_secret("a", &hub)?).await?;
     hub.fleet("label a env=prod").ok().await?;

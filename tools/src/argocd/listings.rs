@@ -73,6 +73,7 @@ impl Listings {
         if let Some(listing) = listing {
             for key in &listing.keys {
                 let secrets = self.by_key.entry(key.clone()).or_default();
+                // There is nearly always one, and a plain push would make room for four.
                 secrets.reserve_exact(1);
                 secrets.push(secret.to_owned());
             }

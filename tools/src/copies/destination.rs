@@ -166,6 +166,7 @@ impl Destination {
                 self.requested.remove(&cluster);
             }
             let names = self.copies.entry(cluster.clone()).or_default();
+            // There is nearly always one, and a plain push would make room for four.
             names.reserve_exact(1);
             names.push(found.name.clone());
             names.sort();

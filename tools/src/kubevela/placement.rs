@@ -53,7 +53,7 @@ impl Displaced {
     }
 
     /// Refuses the edit, unless its annotations newly name each of the Applications.
-    pub fn require_application_sets_acknowledged(
+    pub fn require_acknowledged(
         &self,
         cluster: &str,
         old: &Labels,

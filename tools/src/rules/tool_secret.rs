@@ -104,7 +104,7 @@ impl SecretWrite<'_> {
                 return Ok(Verdict::NeedsUsage);
             };
             let uses = usage.uses_of(cluster)?;
-            if let Err(refusal) = self.require_cluster_unused(Disruption::SharedAccount, &uses) {
+            if let Err(refusal) = self.require_unused(Disruption::SharedAccount, &uses) {
                 return Ok(Verdict::Refuse(refusal));
             }
         }
@@ -148,7 +148,7 @@ impl SecretWrite<'_> {
         let mut uses = usage.uses_of(cluster)?;
         usage.keep_users_of_copies(cluster, &mut uses)?;
         uses.retain(|it| it.is_in(tool, self.namespace));
-        Ok(self.require_cluster_unused(how, &uses).into())
+        Ok(self.require_unused(how, &uses).into())
     }
 
     fn judge_for_argocd(
@@ -178,12 +178,12 @@ impl SecretWrite<'_> {
         let resolves = if is_forced || self.is_controller_sync() {
             Ok(())
         } else {
-            self.require_cluster_unused(how, &harm.lost)
+            self.require_unused(how, &harm.lost)
         };
         let judged = resolves.and_then(|()| match total_loss {
             None => self.require_application_sets_acknowledged(&harm.deleted),
             // These Applications still resolve, on the hub or through another Secret, but would go.
-            Some(_) => self.require_cluster_unused(how, &harm.deleted),
+            Some(_) => self.require_unused(how, &harm.deleted),
         });
         Ok(match judged {
             Ok(()) if is_forced => Verdict::Forced(format!(
@@ -263,7 +263,7 @@ impl SecretWrite<'_> {
         )
     }
 
-    fn require_cluster_unused(&self, how: Disruption, uses: &[Use]) -> Result<(), Refusal> {
+    fn require_unused(&self, how: Disruption, uses: &[Use]) -> Result<(), Refusal> {
         let until = self.now.saturating_add(SignedDuration::from_mins(4));
         // The controller's refusal becomes an Event, which is read later and must not change at each retry.
         let until = match until.ok().filter(|_| !self.is_by_controller) {

@@ -24,11 +24,7 @@ impl Guard {
             let usage = Box::pin(self.index.current_usage()).await;
             let displaced = usage.and_then(|usage| Displaced::find(after.name, &lost, &*usage));
             let displaced = displaced.map_err(unknown)?;
-            displaced.require_application_sets_acknowledged(
-                after.name,
-                before.annotations,
-                after.annotations,
-            )?;
+            displaced.require_acknowledged(after.name, before.annotations, after.annotations)?;
         }
 
         let integrations = self

@@ -120,11 +120,7 @@ impl<'a> Effects<'a> {
             ),
         };
         if !force {
-            displaced.require_application_sets_acknowledged(
-                name,
-                &Labels::new(),
-                &Labels::new(),
-            )?;
+            displaced.require_acknowledged(name, &Labels::new(), &Labels::new())?;
         } else if !displaced.applications.is_empty() {
             ui::warn(format_args!(
                 "{name}: KubeVela removes the workloads of {} when their workflows next run",
