@@ -40,6 +40,23 @@ async fn each_admitted_change_leaves_one_line_and_one_event() -> Result<()> {
     ))
     .ok()
     .await?;
+    let (pulling, kind) = (unique("pulling"), kinds::MANAGED_CLUSTER);
+    hub.create(&json!({"apiVersion": kind.0, "kind": kind.1, "metadata": {"name": pulling}, "spec": {"hubAcceptsClient": true}})).await?;
+    // The first health verdicts must leave no record. The controllers then stop, because a write
+    // that conflicts with one of theirs is admitted, and so recorded, a second time.
+    let have_verdicts = || async {
+        for (kind, path) in [
+            (kinds::SECRET, format!("vela-system/{east}")),
+            (kind, pulling.clone()),
+        ] {
+            let annotations = &hub.get(kind, &path).await?["metadata"]["annotations"];
+            ensure!(annotations["kubectl-fleet.dev/health"].is_string());
+        }
+        Ok(())
+    };
+    hub.controllers.until("the verdicts", have_verdicts).await?;
+    hub.controllers.stop().await?;
+
     let moved = hub.member.server().replace("127.0.0.1", "localhost");
     for (command, code) in [
         (format!("labels add {east} env=prod"), 0),
@@ -67,20 +84,18 @@ async fn each_admitted_change_leaves_one_line_and_one_event() -> Result<()> {
         assert_eq!(logged(&hub, cluster), actions);
     }
 
-    let (name, kind) = (unique("pulling"), kinds::MANAGED_CLUSTER);
-    hub.create(&json!({"apiVersion": kind.0, "kind": kind.1, "metadata": {"name": name}, "spec": {"hubAcceptsClient": true}})).await?;
     for command in [
-        format!("labels add {name} env=prod"),
-        format!("protect {name}"),
-        format!("unprotect {name}"),
+        format!("labels add {pulling} env=prod"),
+        format!("protect {pulling}"),
+        format!("unprotect {pulling}"),
     ] {
         hub.fleet(command).ok().await?;
     }
-    hub.delete(kind, &name).await?;
+    hub.delete(kind, &pulling).await?;
     has_events(
         &hub,
         "default",
-        &name,
+        &pulling,
         &["relabel", "protect", "unprotect", "detach"],
     )
     .await
