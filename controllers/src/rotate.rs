@@ -1,9 +1,12 @@
-//! The `rotate` controller: replaces each minted token when it is old.
+//! The `rotate` controller: replaces each minted token when it is old. A minted token is a
+//! ServiceAccount token that a join has created on the member.
 //!
-//! The controller only decides when. The steps of a rotation are in `fleet_registry::rotate`, which
-//! `kubectl fleet rotate` uses too.
+//! Each cluster has a task. `scheduler` decides when the task works, and `rotator` does the work by
+//! calling `fleet_registry::rotate`, as `kubectl fleet rotate` does.
 
+mod metrics;
 mod rotator;
+mod scheduler;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -11,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 use fleet_client::watch::Store;
-use fleet_registry::Holdings;
+use fleet_registry::TokenIndex;
 use fleet_registry::rotate::TokenInfo;
 use fleet_registry::watch::{self, SecretEvent};
 use futures::future::BoxFuture;
@@ -20,7 +23,9 @@ use prometheus_client::registry::Registry as MetricsRegistry;
 
 use crate::hub::Hub;
 use crate::runtime::{Context, Controller, Workers, positive_duration};
-use rotator::{Metrics, Rotator};
+use metrics::Metrics;
+use rotator::Rotator;
+use scheduler::Scheduler;
 
 #[derive(Clone, Copy, clap::Args)]
 #[group(skip)]
@@ -64,32 +69,34 @@ impl RotateController {
     async fn supervise_tasks(&self, hub: Arc<Hub>) -> anyhow::Result<()> {
         // The policy says which namespace to watch.
         let mut events = watch::secrets(&hub.policy, |secret| TokenInfo::of(&secret));
-        // An index of which Secrets hold which token. A rotation consults it before revoking a token.
-        let holdings = Arc::<Holdings>::default();
-        let mut holdings_watch = pin!(holdings.follow(&hub.policy));
-        let rotator = Rotator::new(
-            self.settings,
-            Arc::clone(&hub),
-            Arc::clone(&holdings),
-            self.metrics.clone(),
-        );
-        let rotator = Arc::new(rotator);
-        let (mut tokens, mut workers) = (Store::default(), Workers::new());
+        // Before a rotation revokes a token, it asks this index whether any Secret still holds it.
+        let token_index = Arc::<TokenIndex>::default();
+        let mut index_watch = pin!(token_index.follow(&hub.policy));
+        let rotator = Rotator {
+            hub: Arc::clone(&hub),
+            token_index: Arc::clone(&token_index),
+            rotate_after: self.settings.rotate_after,
+            finished_rotations: self.metrics.rotations.clone(),
+        };
+        let scheduler = Arc::new(Scheduler::new(self.settings, rotator, self.metrics.clone()));
+        let mut token_by_cluster = Store::default();
+        let mut workers = Workers::new();
         loop {
             let event = tokio::select! {
                 event = events.next() => event.context("the registry's watch ended")?,
-                () = &mut holdings_watch => bail!("the watch of the holdings index ended"),
+                () = &mut index_watch => bail!("the watch of the token index ended"),
                 crash = workers.crash() => return Err(crash),
             };
-            // A new namespace starts empty, until the watch has listed it.
             let changed_clusters = match event {
-                SecretEvent::NamespaceChangedTo(_) => tokens.replace(Store::default()),
-                SecretEvent::Changed(event) => tokens.apply(event),
+                // Forget the old namespace's clusters. The watch will list those of the new one.
+                SecretEvent::NamespaceChangedTo(_) => token_by_cluster.replace(Store::default()),
+                SecretEvent::Changed(change) => token_by_cluster.apply(change),
             };
             for name in changed_clusters {
-                let token = tokens.get(&name).cloned().flatten();
+                let token = token_by_cluster.get(&name).cloned().flatten();
+                // Starts the cluster's task, or sends it the new token. Without a token, the task ends.
                 workers.set(&name, token, |token_updates| {
-                    Arc::clone(&rotator).rotate_repeatedly(name.clone(), token_updates)
+                    Arc::clone(&scheduler).run_task(name.clone(), token_updates)
                 });
             }
         }

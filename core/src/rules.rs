@@ -22,7 +22,7 @@ pub use self::{
         sets_force,
     },
     protected::require_unprotected,
-    refusal::{Refusal, Rule},
+    refusal::{Refusal, Rule, WayOut},
     token_secret::TokenGrant,
     warning::{EXPIRY_WARNING, Warning, ca_warning, unused_credentials, warnings},
 };

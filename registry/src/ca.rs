@@ -60,5 +60,5 @@ pub async fn follow(registry: &Registry, probed: &Cluster, bundle: CaBundle) -> 
     }
     pending_rename::stop_or_refuse(registry, &stored, DryRun::Client).await?;
     secret::store(&mut stored, &after);
-    registry.replace(&stored, DryRun::None).await.map(drop)
+    registry.replace(&stored, DryRun::Off).await.map(drop)
 }

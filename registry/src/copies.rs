@@ -26,6 +26,6 @@ pub async fn record(
     records: &CopyRecords,
 ) -> Result<()> {
     let changes = serde_json::json!({"annotations": {COPY_LIMITS: records.to_string()}});
-    let write = registry.patch(&mut cluster, changes, DryRun::None);
+    let write = registry.patch(&mut cluster, changes, DryRun::Off);
     registry.deadline().run(write).await
 }

@@ -16,7 +16,7 @@ use fleet_tools::{
     argocd::{ApplicationSet, ArgoCluster, secrets_at},
     drain::{Blocker, Retirement, Step, rounds},
     rules::all_uses,
-    usage::{Lookup, Usage, UsageUnknown, Use, User},
+    usage::{Lookup, ObjectId, Usage, UsageUnknown, Use},
     workloads::ClusterRef,
 };
 use futures::{StreamExt, TryStreamExt, stream};
@@ -46,9 +46,9 @@ pub enum DrainError {
     #[error("ApplicationSets would make its Applications again, since {0}")]
     Unguarded(String),
     #[error("{0} has changed since the plan was made")]
-    Changed(User),
+    Changed(ObjectId),
     #[error("{0} was made again after its deletion")]
-    CameBack(User),
+    CameBack(ObjectId),
     #[error("{0}")]
     Unfinished(OutOfTime),
 }
@@ -110,7 +110,7 @@ pub struct Drain<'a> {
 
 pub enum Progress<'a> {
     /// The drain has deleted this user, and now waits for its tool.
-    Deleted(&'a User),
+    Deleted(&'a ObjectId),
     Gone,
 }
 
@@ -118,7 +118,7 @@ pub enum Progress<'a> {
 pub struct Drained {
     pub retiree: Retiree,
     /// Those that were being deleted, or gone, before the drain came to them.
-    pub deleted_by_others: Vec<User>,
+    pub deleted_by_others: Vec<ObjectId>,
 }
 
 impl<'a> Drain<'a> {
@@ -156,7 +156,7 @@ impl<'a> Drain<'a> {
         let mut blockers = Vec::from_iter(
             through_strays
                 .iter()
-                .map(|it| Blocker::new(&it.user, uncovered)),
+                .map(|it| Blocker::new(&it.object, uncovered)),
         );
         if let Some(endpoint) = retiree.endpoint() {
             for namespace in registry.settings.integrations.namespaces_of(Tool::ArgoCd) {
@@ -165,7 +165,7 @@ impl<'a> Drain<'a> {
             }
         }
         let mut steps = Vec::new();
-        let judged = stream::iter(&facts.users).map(|it| object::judge(&facts, &it.user));
+        let judged = stream::iter(&facts.users).map(|it| object::judge(&facts, &it.object));
         for judged in judged.buffered(WIDTH).try_collect::<Vec<_>>().await? {
             match judged {
                 Some(Ok(step)) => steps.push(step),
@@ -212,7 +212,7 @@ impl<'a> Drain<'a> {
             // A mark that stays only lapses a little later.
             let _ = self
                 .retiree
-                .set_mark(self.facts.registry, None, DryRun::None)
+                .set_mark(self.facts.registry, None, DryRun::Off)
                 .await;
         }
         Ok(Drained {
@@ -227,10 +227,10 @@ impl<'a> Drain<'a> {
         workloads: Fate,
         deadline: Deadline,
         tell: impl Fn(Progress<'_>),
-    ) -> Result<Vec<User>> {
+    ) -> Result<Vec<ObjectId>> {
         let (facts, retiree) = (&self.facts, &mut self.retiree);
         deadline
-            .run(retiree.mark(facts.registry, DryRun::None))
+            .run(retiree.mark(facts.registry, DryRun::Off))
             .await?;
         mark::await_effect(facts, deadline).await?;
 
@@ -242,7 +242,7 @@ impl<'a> Drain<'a> {
             later -= round.len();
             let until_gone = async {
                 while !left.is_empty() {
-                    retiree.mark(facts.registry, DryRun::None).await?;
+                    retiree.mark(facts.registry, DryRun::Off).await?;
                     let advance = async |(step, before)| {
                         let after = object::advance(facts, step, before, workloads).await?;
                         Ok::<_, DrainError>((step, before, after))
@@ -279,7 +279,7 @@ impl<'a> Drain<'a> {
         }
         (deadline
             .renewed()
-            .run(retiree.mark(facts.registry, DryRun::None)))
+            .run(retiree.mark(facts.registry, DryRun::Off)))
         .await?;
         Ok(by_others)
     }

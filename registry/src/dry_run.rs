@@ -6,7 +6,7 @@ use kube::api::{DeleteParams, PatchParams, PostParams};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DryRun {
     #[default]
-    None,
+    Off,
     /// Nothing is sent.
     Client,
     /// Each write is sent for the API server to judge, but not to store.
@@ -15,7 +15,7 @@ pub enum DryRun {
 
 impl DryRun {
     pub fn is_on(self) -> bool {
-        self != Self::None
+        self != Self::Off
     }
 
     /// Awaits `write`, unless this is a client dry run. Give the write this value's parameters.

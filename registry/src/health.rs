@@ -44,7 +44,7 @@ pub async fn record(
         changes["annotations"][annotation::VERSION] = json!(version.to_annotation());
     }
     cluster.forget_version();
-    let write = registry.patch(&mut cluster, changes, DryRun::None);
+    let write = registry.patch(&mut cluster, changes, DryRun::Off);
     registry.deadline().run(write).await
 }
 

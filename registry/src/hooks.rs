@@ -11,13 +11,17 @@ use crate::{
     error::{Context, Result},
 };
 
-/// The hook that selects every cluster Secret.
-const CLUSTERS_HOOK: &str = "clusters.kubectl-fleet.dev";
-
 /// Empty where the webhook is not installed.
 pub struct Hooks(Vec<ValidatingWebhook>);
 
 impl Hooks {
+    /// The hook that selects every cluster Secret.
+    pub const CLUSTERS: &str = "clusters.kubectl-fleet.dev";
+    /// The hook that selects the deletions which can remove workloads.
+    pub const WORKLOADS: &str = "workloads.kubectl-fleet.dev";
+    /// The hook that keeps new Argo CD Applications off a cluster while it is drained.
+    pub const DRAINING: &str = "draining.kubectl-fleet.dev";
+
     pub async fn read(hub: &Client) -> Result<Self> {
         let configurations = Api::<ValidatingWebhookConfiguration>::all(hub.clone());
         let found = optional(configurations.get(keys::WEBHOOK).await)
@@ -38,7 +42,7 @@ impl Hooks {
 
     /// Whether no cluster in `namespace` can be deleted without the webhook's answer.
     pub fn fail_closed_in(&self, namespace: &str) -> bool {
-        self.get(CLUSTERS_HOOK).is_some_and(|hook| {
+        self.get(Self::CLUSTERS).is_some_and(|hook| {
             let rules = hook.rules.iter().flatten();
             let mut operations = rules.flat_map(|rule| rule.operations.iter().flatten());
             let labels = hook

@@ -6,8 +6,8 @@
 //!
 //! Operations take no locks. They may overlap and be killed at any point, because of one rule:
 //! *a write that depends on an object is conditional on the version that was read, and whoever
-//! needs such a write to fail changes that version first.* docs/contributing/architecture.md has the whole
-//! protocol.
+//! needs such a write to fail changes that version first.* The whole protocol is in
+//! docs/contributing/concurrency.md.
 
 pub mod api;
 pub mod backup;
@@ -25,7 +25,6 @@ mod gateway;
 pub mod guard;
 pub mod guarded;
 pub mod health;
-mod holdings;
 mod hooks;
 pub mod identity;
 pub mod import;
@@ -49,6 +48,7 @@ pub mod single_flight;
 mod snapshot;
 pub mod team;
 mod token;
+mod token_index;
 pub mod usage;
 pub mod watch;
 
@@ -57,10 +57,10 @@ pub use self::{
     dry_run::DryRun,
     error::Error,
     gateway::Gateway,
-    holdings::Holdings,
     hooks::Hooks,
     progress::{Dependent, Notice, Progress},
     registry::{Deletion, Options, Registry},
     reservation::{Purpose, Reservation},
     settings::Settings,
+    token_index::TokenIndex,
 };

@@ -109,7 +109,7 @@ pub(crate) async fn tidy(registry: &Registry, name: &str) {
         }
         let changes =
             json!({"annotations": {annotation::RENAMING_TO: null, annotation::FENCE: null}});
-        registry.patch(&mut cluster, changes, DryRun::None).await
+        registry.patch(&mut cluster, changes, DryRun::Off).await
     };
     let _: Result<()> = registry.deadline().run(attempt).await;
 }
@@ -154,7 +154,7 @@ pub(crate) fn copy_of(source: &Secret, name: &ClusterName, over: &ObjectMeta) ->
 /// unchanged. Of two operations that each keep another twin, one must then fail.
 pub(crate) async fn fence(registry: &Registry, twin: &mut Cluster) -> Result<()> {
     let changes = json!({"annotations": {annotation::FENCE: twin.metadata().resource_version}});
-    registry.patch(twin, changes, DryRun::None).await
+    registry.patch(twin, changes, DryRun::Off).await
 }
 
 /// The Secret that an annotation names by name and UID, unless it has been deleted.

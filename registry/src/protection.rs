@@ -23,10 +23,9 @@ use crate::{
     dry_run::DryRun,
     edit::Edited,
     error::{Context, Result},
+    hooks::Hooks,
     registry::Registry,
 };
-
-const WORKLOADS_HOOK: &str = "workloads.kubectl-fleet.dev";
 
 /// A cluster that is protected.
 pub struct Protected {
@@ -110,7 +109,7 @@ pub async fn holds_for_hub(registry: &Registry) -> Result<bool> {
     let settings = &registry.settings;
     let may_guard =
         settings.integrations.guards_workloads() || settings.broken_integrations.is_some();
-    Ok(may_guard && registry.hooks().await?.get(WORKLOADS_HOOK).is_some())
+    Ok(may_guard && registry.hooks().await?.get(Hooks::WORKLOADS).is_some())
 }
 
 /// Sets the reason for which the hub's workloads may not be removed, or with `None` lifts it.

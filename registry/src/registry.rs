@@ -27,7 +27,6 @@ use crate::{
     dry_run::DryRun,
     error::{Context, Error, Result},
     gateway::Gateway,
-    holdings::{Holding, Holdings, Place},
     hooks::Hooks,
     listing::{self, Kept},
     namespace,
@@ -36,6 +35,7 @@ use crate::{
     settings::Settings,
     single_flight::SingleFlight,
     snapshot::Snapshot,
+    token_index::{IndexedSecret, Place, TokenIndex},
     usage::{scan_sources, scan_sources_about},
 };
 
@@ -60,7 +60,7 @@ pub struct Registry {
     pub settings: Settings,
     pub options: Options,
     /// A controller puts the ones that it follows here.
-    pub holdings: Arc<Holdings>,
+    pub token_index: Arc<TokenIndex>,
     id: OnceCell<Option<String>>,
     hooks: OnceCell<Hooks>,
     may_update: OnceCell<bool>,
@@ -89,7 +89,7 @@ impl Registry {
             server,
             settings,
             options,
-            holdings: Arc::default(),
+            token_index: Arc::default(),
             id: OnceCell::new(),
             hooks: OnceCell::new(),
             may_update: OnceCell::new(),
@@ -294,10 +294,10 @@ impl Registry {
         self.snapshots.fresh(self.take_snapshot()).await
     }
 
-    /// As [`Self::snapshot`], but it has only the reservations and the wanted clusters' holdings.
+    /// As [`Self::snapshot`], but it has only the reservations and the wanted clusters.
     pub(crate) async fn snapshot_of(
         &self,
-        is_wanted: impl Fn(&Holding) -> bool,
+        is_wanted: impl Fn(&IndexedSecret) -> bool,
     ) -> Result<Option<Snapshot>> {
         let read = async {
             // In this order, a reservation that is filled meanwhile is seen at least once.
@@ -310,8 +310,8 @@ impl Registry {
                 return Ok(None);
             };
             let place = Place::Clusters(self.namespace().to_owned());
-            let clusters = self.holdings.select(self, place, is_wanted).await?;
-            Ok::<_, Error>(Some(Snapshot::of_holdings(reserved, &clusters)))
+            let clusters = self.token_index.select(self, place, is_wanted).await?;
+            Ok::<_, Error>(Some(Snapshot::of_indexed(reserved, &clusters)))
         };
         read.await.context("cannot list the clusters")
     }
@@ -461,7 +461,7 @@ impl Registry {
         {
             return Err(Error::NameBeingDetached);
         }
-        let stored = self.create(wanted.secret(), DryRun::None).await?;
+        let stored = self.create(wanted.secret(), DryRun::Off).await?;
         stored
             .and_then(|stored| stored.try_into().ok())
             .ok_or(Error::Conflict)
@@ -469,7 +469,7 @@ impl Registry {
 
     /// Deletes a reservation, so that it can never be filled. One that has been filled stays.
     pub(crate) async fn cancel(&self, reservation: &Reservation) -> Result<Deletion> {
-        self.delete_unchanged(&reservation.secret().clone().into(), DryRun::None)
+        self.delete_unchanged(&reservation.secret().clone().into(), DryRun::Off)
             .await
     }
 }

@@ -229,10 +229,10 @@ impl Rename<'_> {
             );
             let marked = self.mark(reserved).await?;
             let copy = copy_of(source, name, &reserved.metadata);
-            (marked, registry.replace(&copy, DryRun::None).await?)
+            (marked, registry.replace(&copy, DryRun::Off).await?)
         } else {
             let copy = copy_of(source, name, &ObjectMeta::default());
-            let copy = registry.create(&copy, DryRun::None).await?;
+            let copy = registry.create(&copy, DryRun::Off).await?;
             (source.clone().into(), copy.ok_or(Error::Conflict)?)
         };
         let copy = ours.insert(copy);
@@ -262,7 +262,7 @@ impl Rename<'_> {
         newer
             .annotations_mut()
             .insert(annotation::FENCE.to_owned(), version);
-        Ok((source, self.registry.replace(&newer, DryRun::None).await?))
+        Ok((source, self.registry.replace(&newer, DryRun::Off).await?))
     }
 
     /// Finishes or undoes an earlier run. The twin that is to stay may be in use by now, so it is never taken back.
@@ -278,13 +278,13 @@ impl Rename<'_> {
             json!({"annotations": {annotation::RENAMING_TO: api::reference(&new_name.metadata)}});
         let mut marked = self.source.clone().into();
         self.registry
-            .patch(&mut marked, changes, DryRun::None)
+            .patch(&mut marked, changes, DryRun::Off)
             .await?;
         Ok(marked)
     }
 
     async fn delete_source(&self, marked: &Cluster, copy: &Secret) -> Result<Renamed> {
-        match self.registry.delete_unchanged(marked, DryRun::None).await? {
+        match self.registry.delete_unchanged(marked, DryRun::Off).await? {
             Deletion::Gone => Ok(Renamed::Done),
             Deletion::Terminating => Ok(Renamed::OldTerminating),
             // Another run may have finished the work.
@@ -320,7 +320,7 @@ impl Rename<'_> {
             }
         }
         self.registry
-            .delete_unchanged(&ours.clone().into(), DryRun::None)
+            .delete_unchanged(&ours.clone().into(), DryRun::Off)
             .await?;
         self.standing(&ours)
             .await?

@@ -8,9 +8,9 @@ use fleet_tools::Cluster;
 
 use crate::{
     api::Revision,
-    holdings::Holding,
     identity::{Identity, IdentityIndex},
     reservation::Reservation,
+    token_index::IndexedSecret,
 };
 
 #[derive(Default)]
@@ -59,7 +59,7 @@ impl Snapshot {
     }
 
     /// Knows only these clusters, and of those only their tokens and revisions.
-    pub fn of_holdings(reservations: Vec<Reservation>, clusters: &[Arc<Holding>]) -> Self {
+    pub fn of_indexed(reservations: Vec<Reservation>, clusters: &[Arc<IndexedSecret>]) -> Self {
         let mut snapshot = Self::new(reservations, Vec::new());
         for cluster in clusters {
             let revision = cluster.revision.clone();

@@ -107,7 +107,7 @@ pub async fn request_token(
         let request =
             object(json!({"spec": {"audiences": [], "expirationSeconds": LIFE.as_secs()}}))?;
         let answer = accounts
-            .create_token_request(&name, &DryRun::None.post(), &request)
+            .create_token_request(&name, &DryRun::Off.post(), &request)
             .await;
         Ok(answer
             .context("cannot request a token")?
@@ -253,12 +253,12 @@ async fn ensure<K: Clone + Debug + DeserializeOwned + Serialize>(
     manifest: Value,
 ) -> kube::Result<()> {
     match api
-        .create(&DryRun::None.post(), &object(manifest.clone())?)
+        .create(&DryRun::Off.post(), &object(manifest.clone())?)
         .await
     {
         Err(error) if has_code(&error, 409) => {
             let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
-            api.patch(name, &DryRun::None.patch(), &Patch::Merge(&manifest))
+            api.patch(name, &DryRun::Off.patch(), &Patch::Merge(&manifest))
                 .await
                 .map(drop)
         }

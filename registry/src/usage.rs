@@ -6,7 +6,7 @@ mod discovery;
 use fleet_client::query::{Form, Query};
 use fleet_tools::argocd::ApplicationSet;
 use fleet_tools::kubevela::{TRACKERS, trackers_of};
-use fleet_tools::usage::{Source, Usage, UsageUnknown, User};
+use fleet_tools::usage::{ObjectId, Source, Usage, UsageUnknown};
 use fleet_tools::workloads::ClusterRef;
 use futures::future::try_join_all;
 use http::StatusCode;
@@ -41,7 +41,7 @@ pub(crate) async fn scan_sources_about(
 /// The members on which the trackers of a KubeVela Application record resources.
 pub async fn tracked_clusters(
     client: &Client,
-    application: &User,
+    application: &ObjectId,
 ) -> Result<Vec<ClusterRef>, UsageUnknown> {
     let collection = Collection::locate(&Source::within(&TRACKERS, None), client).await?;
     // A name that is too long for a label is in no tracker's.

@@ -51,9 +51,9 @@ fn target(namespace: &str, cluster: &str) -> Target {
 fn cluster_workloads(cluster: Object<'_>) -> Workloads {
     let annotations = cluster.json.get("metadata").get("annotations");
     let is_moved = (annotations.get("clusterctl.cluster.x-k8s.io/delete-for-move")).exists();
-    let namespace = cluster.user.namespace.as_deref().unwrap_or_default();
+    let namespace = cluster.id.namespace.as_deref().unwrap_or_default();
     Workloads {
-        targets: vec![target(namespace, &cluster.user.name)],
+        targets: vec![target(namespace, &cluster.id.name)],
         why_kept: is_moved.then_some("it has been moved"),
         ..Workloads::default()
     }

@@ -22,5 +22,5 @@ pub use self::{
     marks::{cluster_of, is_importing},
     obstacle::Obstacle,
     record::{CopyRecord, CopyRecords},
-    render::{Format, Rendering},
+    render::{ClusterToCopy, Format},
 };

@@ -12,7 +12,7 @@ use fleet_core::json::Node;
 
 use crate::{
     argocd::{ApplicationSet, ArgoCluster},
-    usage::{Kind, Lookup, Role, Source, UsageUnknown, Use, User},
+    usage::{Kind, Lookup, ObjectId, Role, Source, UsageUnknown, Use},
     workloads::{ClusterRef, Target, Workloads},
 };
 
@@ -30,7 +30,7 @@ pub struct Retirement<'a, L> {
 /// One user, as it was when it was judged.
 #[derive(Debug)]
 pub struct Step {
-    pub user: User,
+    pub user: ObjectId,
     pub uid: String,
     pub version: String,
     pub is_terminating: bool,
@@ -42,7 +42,7 @@ pub struct Step {
 /// A user that a drain must not delete.
 #[derive(Debug)]
 pub struct Blocker {
-    pub user: User,
+    pub user: ObjectId,
     /// Why, and what to edit.
     pub reason: String,
     /// How its workloads outlast that edit, or empty.
@@ -60,7 +60,7 @@ impl fmt::Display for Blocker {
 }
 
 impl Blocker {
-    pub fn new(user: &User, reason: impl Into<String>) -> Self {
+    pub fn new(user: &ObjectId, reason: impl Into<String>) -> Self {
         Self {
             user: user.clone(),
             reason: reason.into(),
@@ -125,7 +125,7 @@ impl<L: Lookup> Retirement<'_, L> {
         let is_ours = |name: &str| matches!(self.cluster, ClusterRef::Member(own) if own == name);
         let is_only_here =
             (entry.clusters.as_ref()).is_ok_and(|all| all.iter().all(|it| is_ours(it)));
-        if is_only_here && self.users.iter().any(|it| it.user == *application) {
+        if is_only_here && self.users.iter().any(|it| it.object == *application) {
             return Ok(());
         }
         Err(format!(
@@ -182,7 +182,7 @@ impl<L: Lookup> Retirement<'_, L> {
 
     fn require_gone_for_good(
         &self,
-        user: &User,
+        user: &ObjectId,
         metadata: Node<'_>,
         workloads: &Workloads,
         secret: Option<&ArgoCluster>,
@@ -220,7 +220,7 @@ impl<L: Lookup> Retirement<'_, L> {
             blockers.extend(
                 applications
                     .iter()
-                    .map(|it| Blocker::new(&it.user, &reason)),
+                    .map(|it| Blocker::new(&it.object, &reason)),
             );
         }
         Ok(blockers)
@@ -297,7 +297,7 @@ fn source_of(metadata: Node<'_>) -> Option<(String, &'static str)> {
 pub fn rounds(mut steps: Vec<Step>) -> Vec<Vec<Step>> {
     let mut rounds = Vec::new();
     while !steps.is_empty() {
-        let needed: BTreeSet<User> = (steps.iter())
+        let needed: BTreeSet<ObjectId> = (steps.iter())
             .flat_map(|it| it.workloads.depends_on.iter().cloned())
             .collect();
         let rank = |it: &Step| (!it.follows, !needed.contains(&it.user), it.workloads.wave);

@@ -1,7 +1,11 @@
-//! Flux. A Kustomization or a HelmRelease names a kubeconfig Secret in its own namespace.
+//! Flux: which clusters its objects deploy to, and what its copy of a cluster holds.
+//!
+//! A Kustomization or a HelmRelease reaches another cluster through a kubeconfig Secret in its own
+//! namespace. That Secret is the copy.
 
 use fleet_core::{
     Connection, Trust, kubeconfig,
+    rules::WayOut,
     secret::{SecretView, kubeconfig_for},
 };
 use k8s_openapi::{ByteString, api::core::v1::Secret};
@@ -10,13 +14,15 @@ use serde_json::json;
 
 use crate::{
     capi,
-    copies::{Format, Obstacle, Rendering},
+    copies::{ClusterToCopy, Format, Obstacle},
     integrations::ConfigSection,
     tool::Description,
-    usage::{Key, Kind, Object, References, Scope, User},
+    usage::{Kind, Object, ObjectId, References, Scope},
     workloads::{ClusterRef, Target, Workloads},
 };
 
+/// A copy's name is this prefix followed by the cluster's name.
+const COPY_PREFIX: &str = "fleet-kubeconfig-";
 /// The key under which a copy has its kubeconfig.
 pub const KUBECONFIG_KEY: &str = "value";
 
@@ -31,7 +37,7 @@ pub(crate) static DESCRIPTION: Description = Description {
             name: "Kustomization.kustomize.toolkit.fluxcd.io",
             scope: Scope::ConfiguredNamespaces,
             read_references: read_kubeconfig_reference,
-            workloads: Some(kustomization_workloads),
+            workloads: Some(read_kustomization_workloads),
             ..Kind::DEFAULTS
         },
         Kind {
@@ -40,82 +46,100 @@ pub(crate) static DESCRIPTION: Description = Description {
             name: "HelmRelease.helm.toolkit.fluxcd.io",
             scope: Scope::ConfiguredNamespaces,
             read_references: read_kubeconfig_reference,
-            workloads: Some(common_workloads),
+            workloads: Some(read_workloads),
             ..Kind::DEFAULTS
         },
     ],
     format: Some(&FluxCopy),
     removal_advice: |_| {
-        vec!["To remove a Flux object, delete it and wait until it is gone; to keep its workloads, first set spec.suspend".into()]
+        vec![WayOut::to(
+            "remove a Flux object",
+            "delete it and wait until it is gone; to keep its workloads, first set spec.suspend",
+        )]
     },
     forced_detach_advice: "a Kustomization that is deleted now hangs on its finalizer, and a HelmRelease leaves its release; either join the cluster again under the same name, or set spec.suspend on each object before you delete that object, which leaves its workloads",
 };
 
-/// Records in `found` which cluster the object deploys to, going by the name of its kubeconfig Secret.
-fn read_kubeconfig_reference(object: Object<'_>, found: &mut References) -> Result<(), String> {
-    let reference = object.json.get("spec").get("kubeConfig").get("secretRef");
-    if let Some(secret) = reference.get("name").text().filter(|it| it.len() <= 253) {
-        if let Some(cluster) = secret.strip_prefix(FluxCopy.prefix()) {
-            found.add_cluster(cluster);
-        }
-        // An object in the registry namespace can name a cluster's own Secret instead of a copy.
-        // Whether that Secret is a cluster is not known here, so only its name is recorded.
-        if object.is_in_registry_namespace {
-            found.keys.push(Key::RegistrySecret(secret.into()));
-        }
+/// Records which cluster the object deploys to, going by the name of its kubeconfig Secret.
+fn read_kubeconfig_reference(
+    object: Object<'_>,
+    references: &mut References,
+) -> Result<(), String> {
+    let secret_ref = object.json.get("spec").get("kubeConfig").get("secretRef");
+    let Some(secret_name) = secret_ref.get("name").text() else {
+        return Ok(());
+    };
+    if let Some(cluster) = secret_name.strip_prefix(COPY_PREFIX) {
+        references.add_cluster(cluster);
+    }
+    // An object in the registry namespace can name a cluster's own Secret instead of a copy.
+    if object.is_in_registry_namespace {
+        references.add_registry_secret(&secret_name);
     }
     Ok(())
 }
 
-/// Reads the fields that a Kustomization and a HelmRelease share. Deleting either removes its
-/// workloads, unless the object is suspended.
-fn common_workloads(object: Object<'_>) -> Workloads {
+/// Reads where a Kustomization or a HelmRelease has deployed its workloads, and whether they would
+/// survive its deletion. They do if the object is suspended.
+fn read_workloads(object: Object<'_>) -> Workloads {
     let spec = object.json.get("spec");
-    let [config, suspend, depends_on] = spec.fields(["kubeConfig", "suspend", "dependsOn"]);
-    let namespace = object.user.namespace.as_deref().unwrap_or_default();
-    let target = match config.get("secretRef").get("name").text() {
-        // A `kubeConfig` without a Secret uses a cloud's login, so it names no cluster of the fleet.
-        None if config.exists() => None,
-        None => Some(Target::Cluster(ClusterRef::Hub)),
-        Some(secret) => match secret.strip_prefix(FluxCopy.prefix()) {
-            Some(cluster) => Target::named(cluster),
-            None if object.is_in_registry_namespace => Target::named(&secret),
-            None => capi::target_of_kubeconfig(namespace, &secret),
-        },
-    };
-    let depends_on = depends_on.items().into_iter().map(|dependency| {
-        let (mut dependency, _) = User::of(&object.user.kind, dependency);
-        dependency.namespace.get_or_insert_with(|| namespace.into());
+    let is_suspended = spec.get("suspend").decode() == Some(true);
+    let dependencies = spec.get("dependsOn").items().into_iter().map(|item| {
+        let mut dependency = ObjectId::read(&object.id.kind, item);
+        dependency.namespace = dependency.namespace.or(object.id.namespace.clone());
         dependency
     });
     Workloads {
-        targets: target.into_iter().collect(),
-        why_kept: (suspend.decode() == Some(true)).then_some("it is suspended"),
+        targets: target_cluster(object).into_iter().collect(),
+        why_kept: is_suspended.then_some("it is suspended"),
         keep_workloads_patch: Some(json!({"spec": {"suspend": true}})),
         how_to_keep: "set its spec.suspend, also where it is applied from",
-        depends_on: depends_on.collect(),
+        depends_on: dependencies.collect(),
         ..Workloads::default()
     }
 }
 
-/// A Kustomization also leaves its workloads if its deletion policy says so.
-fn kustomization_workloads(object: Object<'_>) -> Workloads {
-    let [policy, prune] = object.json.get("spec").fields(["deletionPolicy", "prune"]);
-    let mut workloads = common_workloads(object);
-    workloads.why_kept = workloads.why_kept.or(match policy.text().as_deref() {
+/// A Kustomization's workloads also survive its deletion if its deletion policy says so.
+fn read_kustomization_workloads(object: Object<'_>) -> Workloads {
+    let spec = object.json.get("spec");
+    let prunes = spec.get("prune").decode() == Some(true);
+    let why_policy_keeps_them = match spec.get("deletionPolicy").text().as_deref() {
         Some("Orphan") => Some("its deletionPolicy is Orphan"),
-        None | Some("MirrorPrune") if prune.decode() != Some(true) => Some("it does not prune"),
+        // `MirrorPrune`, Flux's default, deletes the workloads only if `prune` is true.
+        None | Some("MirrorPrune") if !prunes => Some("it does not prune"),
         _ => None,
-    });
+    };
+    let mut workloads = read_workloads(object);
+    workloads.why_kept = workloads.why_kept.or(why_policy_keeps_them);
     workloads
 }
 
-/// A Secret named `fleet-kubeconfig-CLUSTER` that holds a kubeconfig under [`KUBECONFIG_KEY`].
+/// The cluster that the object deploys to. `None` if that is not a cluster of the fleet.
+fn target_cluster(object: Object<'_>) -> Option<Target> {
+    let kube_config = object.json.get("spec").get("kubeConfig");
+    if !kube_config.exists() {
+        return Some(Target::Cluster(ClusterRef::Hub));
+    }
+    // Without a Secret, Flux signs in through a cloud provider, to a cluster that we do not know.
+    let secret_name = kube_config.get("secretRef").get("name").text()?;
+    if let Some(cluster) = secret_name.strip_prefix(COPY_PREFIX) {
+        Target::named(cluster)
+    } else if object.is_in_registry_namespace {
+        Target::named(&secret_name)
+    } else {
+        // The Secret may be the kubeconfig that Cluster API writes for one of its clusters.
+        let namespace = object.id.namespace.as_deref().unwrap_or_default();
+        capi::target_of_kubeconfig(namespace, &secret_name)
+    }
+}
+
+/// The format of Flux's copy: a Secret named `fleet-kubeconfig-CLUSTER` that
+/// holds a kubeconfig under [`KUBECONFIG_KEY`].
 pub struct FluxCopy;
 
 impl Format for FluxCopy {
     fn prefix(&self) -> &'static str {
-        "fleet-kubeconfig-"
+        COPY_PREFIX
     }
 
     fn has_expected_keys(&self, copy: &Secret) -> bool {
@@ -126,22 +150,23 @@ impl Format for FluxCopy {
         kubeconfig::stored(SecretView::from(copy).value(KUBECONFIG_KEY)?).ok()
     }
 
-    /// Only a cluster with verified HTTPS gets a copy. Flux silently ignores
-    /// `insecure-skip-tls-verify`, and sends no credential over plain HTTP.
-    fn obstacle(&self, _cluster: &str, Connection { server, .. }: &Connection) -> Option<Obstacle> {
+    /// Only a cluster with verified HTTPS gets a copy, because Flux could not connect to any other:
+    /// it ignores `insecure-skip-tls-verify`, and sends no credential over plain HTTP.
+    fn obstacle_to_copying(&self, _cluster: &str, connection: &Connection) -> Option<Obstacle> {
+        let server = &connection.server;
         let is_verified = server.endpoint.is_https() && server.trust != Trust::Insecure;
         (!is_verified).then_some(Obstacle::UnverifiedTls)
     }
 
     /// Adds Flux's watch label, so that Flux reconciles the objects that name this Secret whenever
     /// the Secret changes.
-    fn init_new_copy(&self, copy: &mut Secret, _: &Rendering<'_>) {
+    fn init_new_copy(&self, copy: &mut Secret, _: &ClusterToCopy<'_>) {
         (copy.labels_mut()).insert("reconcile.fluxcd.io/watch".into(), "Enabled".into());
     }
 
-    fn fill(&self, copy: &mut Secret, rendering: &Rendering<'_>) {
-        let text = kubeconfig_for(rendering.cluster.name(), rendering.connection);
+    fn fill(&self, copy: &mut Secret, source: &ClusterToCopy<'_>) {
+        let kubeconfig = kubeconfig_for(source.cluster.name(), source.connection);
         let data = copy.data.get_or_insert_default();
-        data.insert(KUBECONFIG_KEY.into(), ByteString(text));
+        data.insert(KUBECONFIG_KEY.into(), ByteString(kubeconfig));
     }
 }

@@ -50,7 +50,7 @@ pub(crate) static DESCRIPTION: Description = Description {
 /// `None` for a ManifestWork that the platform puts on every cluster, and removes again by itself.
 fn cluster_of(work: Object<'_>) -> Option<&str> {
     let is_the_platforms = (work.labels.fields([ADDON_LABEL, KLUSTERLET_LABEL])).map(Node::exists);
-    (work.user.namespace.as_deref()).filter(|_| !is_the_platforms.contains(&true))
+    (work.id.namespace.as_deref()).filter(|_| !is_the_platforms.contains(&true))
 }
 
 /// The agent orphans by taking itself off the owners of each resource, when it next applies the

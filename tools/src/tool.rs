@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use fleet_core::rules::WayOut;
 use k8s_openapi::api::core::v1::Secret;
 use serde::{Deserialize, Serialize};
 
@@ -34,8 +35,8 @@ pub struct Description {
     pub kinds: &'static [Kind],
     /// What the tool's copy of a cluster holds, if that is a Secret.
     pub format: Option<&'static dyn Format>,
-    /// For a refusal: ways to take these objects of the tool off a cluster, each beginning with "To".
-    pub removal_advice: fn(&[&Use]) -> Vec<String>,
+    /// For a refusal: ways to take these objects of the tool off a cluster.
+    pub removal_advice: fn(&[&Use]) -> Vec<WayOut>,
     /// What becomes of the tool's objects when their cluster is detached by force, and what to do.
     pub forced_detach_advice: &'static str,
 }

@@ -13,9 +13,9 @@ mod excerpt;
 mod index;
 mod kind;
 mod lookup;
+mod object_id;
 mod rule;
 mod source;
-mod user;
 
 pub(crate) use self::entry::{Generated, Role};
 pub use self::{
@@ -24,6 +24,6 @@ pub use self::{
     index::Usage,
     kind::{Kind, Object, References, Scope},
     lookup::{Found, Lookup, UsageUnknown, Use},
+    object_id::ObjectId,
     source::Source,
-    user::User,
 };

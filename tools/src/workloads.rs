@@ -20,7 +20,7 @@ use serde_json::Value;
 use crate::{
     Tool,
     argocd::Destination,
-    usage::{Kind, User},
+    usage::{Kind, ObjectId},
 };
 
 /// A cluster, as commands call it.
@@ -93,7 +93,7 @@ pub enum Target {
     /// The members that were joined for this Cluster of Cluster API, as their annotation names it.
     JoinedFrom(String),
     /// The clusters in the trackers of this KubeVela Application.
-    Tracked(User),
+    Tracked(ObjectId),
 }
 
 impl Target {
@@ -126,7 +126,7 @@ pub struct Workloads {
     pub owner: Option<Owner>,
     /// A higher wave is deployed later, and so removed earlier.
     pub wave: i64,
-    pub depends_on: Vec<User>,
+    pub depends_on: Vec<ObjectId>,
 }
 
 /// The kinds whose deletion can remove workloads.

@@ -21,7 +21,7 @@ use fleet_registry::usage::{scan_sources, tracked_clusters};
 use fleet_registry::watch::{self, SecretEvent};
 use fleet_tools::argocd::{Destination, Resolved};
 use fleet_tools::rules::{HeldRemoval, Removal, refuse_while_draining};
-use fleet_tools::usage::{Lookup, Usage, User};
+use fleet_tools::usage::{Lookup, ObjectId, Usage};
 use fleet_tools::workloads::{ClusterRef, Marks, Target};
 use fleet_tools::{Tool, argocd};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -155,7 +155,11 @@ impl Protections {
 
     /// The draining rule. Its hook fails open, and a drain waits for its first refusal, so the
     /// watches are enough.
-    pub fn require_undrained(&self, application: &User, target: &Target) -> Result<(), Refusal> {
+    pub fn require_undrained(
+        &self,
+        application: &ObjectId,
+        target: &Target,
+    ) -> Result<(), Refusal> {
         // No Argo CD has claimed it yet, but one in its own namespace is the one that will.
         let integrations = self.policy.integrations().unwrap_or_default();
         let instances = integrations.namespaces_of(Tool::ArgoCd);

@@ -157,7 +157,7 @@ async fn release(shared: &CapiContext, source: &Source, member: Cluster) -> Outc
         member,
         &Changes::new(),
         &annotations,
-        DryRun::None,
+        DryRun::Off,
     )
     .await
     {

@@ -84,7 +84,7 @@ impl<'a> Joining<'a> {
         if has_failed {
             join(DryRun::Server).await?;
         }
-        let joined = join(DryRun::None).await?;
+        let joined = join(DryRun::Off).await?;
         let note = format!(
             "joined the fleet as \"{}\", with a token of its own",
             joined.name
@@ -138,7 +138,7 @@ impl<'a> Joining<'a> {
         let Some((labels, annotations)) = origin.changes(&self.wanted, &self.cluster.labels) else {
             return Ok(Outcome::silent(Next::OnChange));
         };
-        edit::edit(&registry, member, &labels, &annotations, DryRun::None).await?;
+        edit::edit(&registry, member, &labels, &annotations, DryRun::Off).await?;
         let note = format!("\"{name}\" is in step with this Cluster");
         Ok(Outcome::normal("InStep", note, Next::OnChange))
     }

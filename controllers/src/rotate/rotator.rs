@@ -1,8 +1,4 @@
-//! The task for one cluster. It does two kinds of work:
-//!
-//! - A *rotation* replaces the cluster's token once that is old, and revokes the earlier token.
-//! - A *cleanup* revokes an earlier token that an interrupted rotation has left valid. The task runs
-//!   a cleanup whenever it sees a token for the first time.
+//! Makes one attempt at a rotation or a cleanup, and reports the result in a Kubernetes Event.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,283 +6,166 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use fleet_client::explain;
 use fleet_core::login::Access;
-use fleet_registry::rotate::{self, TokenInfo};
-use fleet_registry::{DryRun, Error, Holdings, Registry};
+use fleet_registry::rotate::{self, EarlierToken, TokenInfo};
+use fleet_registry::{DryRun, Error, Registry, TokenIndex};
 use fleet_tools::Cluster;
 use prometheus_client::metrics::counter::Counter;
-use tokio::sync::watch::Receiver;
-use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::Instant;
 
-use super::Settings;
 use crate::capi;
 use crate::hub::{Hub, event_subject_of};
-use crate::runtime::{AddMetric, Backoff, ClusterGauge, Key};
+use crate::runtime::Key;
 
-/// A task wakes at least this often to read the wall clock, because timers stand still while a
-/// machine is suspended.
-const LONGEST_WAIT: Duration = Duration::from_hours(1);
-/// Limits the cleanups that run together, because a new leader starts one for every cluster.
-const CLEANUPS_AT_ONCE: usize = 32;
-const ACTION: &str = "Rotate";
-
-#[derive(Clone)]
-pub struct Metrics {
-    created: ClusterGauge,
-    failures: ClusterGauge,
-    rotations: Counter,
-}
-
-impl Metrics {
-    pub fn register(metrics: &mut prometheus_client::registry::Registry) -> Self {
-        Self {
-            created: ClusterGauge::register(
-                metrics,
-                "fleet_member_token_created_timestamp_seconds",
-                "When the member's token was minted",
-            ),
-            failures: ClusterGauge::register(
-                metrics,
-                "fleet_member_token_rotation_failures",
-                "Failures in a row to replace the member's token, or to revoke the earlier one",
-            ),
-            rotations: metrics.add("fleet_token_rotations", "Rotations that ended well"),
-        }
-    }
-}
-
-pub struct Rotator {
-    settings: Settings,
-    hub: Arc<Hub>,
-    holdings: Arc<Holdings>,
-    metrics: Metrics,
-    /// When the next rotation may start. Tasks line up for their rotations by waiting on this mutex.
-    next_start: Mutex<Instant>,
-    cleanups: Semaphore,
-}
+/// The `action` field of this controller's Events.
+const EVENT_ACTION: &str = "Rotate";
 
 #[derive(Clone, Copy, PartialEq)]
-enum Work {
+pub enum Work {
+    /// Replaces the cluster's token with a new one, and then revokes the earlier token.
     Rotation,
+    /// Revokes an earlier token that an interrupted rotation has left valid.
     Cleanup,
 }
 
-/// How an attempt at a rotation or a cleanup ended.
-enum Outcome {
+pub enum Outcome {
     /// Nothing is left to do until the token changes or grows old.
     Done,
     /// The token could not be replaced, or the earlier token could not be revoked.
     Failed,
-    /// The hub or the member could not be read, so the task does not know whether work is left.
-    Unreadable(anyhow::Error),
+}
+
+pub struct Rotator {
+    pub hub: Arc<Hub>,
+    pub token_index: Arc<TokenIndex>,
+    pub rotate_after: Duration,
+    pub finished_rotations: Counter,
 }
 
 impl Rotator {
-    pub fn new(
-        settings: Settings,
-        hub: Arc<Hub>,
-        holdings: Arc<Holdings>,
-        metrics: Metrics,
-    ) -> Self {
-        Self {
-            settings,
-            hub,
-            holdings,
-            metrics,
-            next_start: Mutex::new(Instant::now()),
-            cleanups: Semaphore::new(CLEANUPS_AT_ONCE),
-        }
-    }
-
-    /// Rotates the cluster's token whenever it is old. Returns when the cluster is deleted or stops
-    /// using a minted token.
-    pub async fn rotate_repeatedly(
-        self: Arc<Self>,
-        name: String,
-        mut token_updates: Receiver<TokenInfo>,
-    ) {
-        let (created_gauge, failures_gauge) = (
-            self.metrics.created.series(&name),
-            self.metrics.failures.series(&name),
-        );
-        let mut retry = Backoff::new(self.settings.rotate_spacing, LONGEST_WAIT);
-        let mut inputs_of_last_success = None;
-        let mut failures = 0;
-        loop {
-            let token = token_updates.borrow_and_update().clone();
-            created_gauge.set(token.created.as_second());
-            let time_left = token.time_left(self.settings.rotate_after);
-            let (work, mut wait) = match time_left.is_zero() {
-                true => (Work::Rotation, LONGEST_WAIT),
-                false => (Work::Cleanup, time_left.min(LONGEST_WAIT)),
-            };
-            // Work that has succeeded is not repeated until its inputs change.
-            let inputs = (work, token.secret_name, token.managed_by);
-            if inputs_of_last_success.as_ref() != Some(&inputs) {
-                let attempt = async {
-                    let _permit = self.wait_for_turn(work).await?;
-                    // Boxing frees the attempt's memory while this task sleeps.
-                    Box::pin(self.attempt(&name, work)).await
-                };
-                match attempt.await.unwrap_or_else(Outcome::Unreadable) {
-                    Outcome::Done => {
-                        (inputs_of_last_success, failures) = (Some(inputs), 0);
-                        retry.reset();
-                    }
-                    Outcome::Failed => {
-                        failures += 1;
-                        wait = wait.min(retry.next_delay());
-                    }
-                    Outcome::Unreadable(error) => {
-                        tracing::info!(
-                            cluster = name,
-                            error = explain(error.as_ref()),
-                            "cannot check the tokens; will retry"
-                        );
-                        // A missed cleanup is no failure, since it may not have been needed.
-                        if work == Work::Rotation {
-                            failures += 1;
-                        }
-                        wait = wait.min(retry.next_delay());
-                    }
-                }
-            }
-            failures_gauge.set(failures);
-            let woken = timeout(wait, token_updates.changed()).await;
-            // The channel closes when the cluster has gone, or no longer has a minted token.
-            if let Ok(Err(_closed)) = woken {
-                break;
-            }
-        }
-        let policy = self.hub.policy.current();
-        self.hub
-            .context
-            .events
-            .forget(&Key::namespaced(policy.namespace(), name));
-    }
-
-    /// Waits until `work` may start. Rotations start at least `--rotate-spacing` apart. Cleanups are
-    /// limited by a permit, which the caller holds while it works.
-    async fn wait_for_turn(&self, work: Work) -> Result<Option<SemaphorePermit<'_>>> {
-        if work == Work::Cleanup {
-            return Ok(Some(self.cleanups.acquire().await?));
-        }
-        let mut next_start = self.next_start.lock().await;
-        sleep_until(*next_start).await;
-        *next_start = Instant::now() + self.settings.rotate_spacing;
-        Ok(None)
-    }
-
-    /// Reads the cluster again first, because its token may have changed while the task waited.
-    async fn attempt(&self, name: &str, work: Work) -> Result<Outcome> {
-        let (mut registry, started) = (self.hub.registry(), Instant::now());
-        registry.holdings = Arc::clone(&self.holdings);
-        let cluster = match registry.deadline().run(registry.cluster(name)).await {
-            Err(Error::NoSuchCluster { .. }) => return Ok(Outcome::Done),
-            other => other?,
-        };
-        let Cluster::Secret(secret) = &cluster else {
-            return Ok(Outcome::Done);
-        };
-        let Some(token) = TokenInfo::of(secret) else {
+    /// Returns an error if the hub or the member could not be read, before any work began.
+    pub async fn attempt(&self, cluster_name: &str, work: Work) -> Result<Outcome> {
+        let started = Instant::now();
+        let mut registry = self.hub.registry();
+        registry.token_index = Arc::clone(&self.token_index);
+        // The cluster is read again, because it may have changed while the task waited.
+        let Some((cluster, token)) = read_cluster_and_token(&registry, cluster_name).await? else {
             return Ok(Outcome::Done);
         };
         // If someone else has rotated the token meanwhile, only a cleanup is left to do.
-        let rotates_now =
-            work == Work::Rotation && token.time_left(self.settings.rotate_after).is_zero();
-        let (event_subject, events) = (event_subject_of(&cluster), &self.hub.context.events);
-        if let Some(why) = why_not_rotate(&registry, &cluster, &token).await? {
-            if rotates_now {
-                events
-                    .warning(
-                        &event_subject,
-                        ACTION,
-                        "NotRotated",
-                        &format!("its token is old, but {why}"),
-                    )
-                    .await;
+        let is_old = token.time_left(self.rotate_after).is_zero();
+        let work = if is_old { work } else { Work::Cleanup };
+
+        if let Some(reason) = reason_to_skip(&registry, &cluster, &token).await? {
+            if work == Work::Rotation {
+                let note = format!("its token is old, but {reason}");
+                self.publish_warning(&cluster, "NotRotated", &note).await;
             }
             return Ok(Outcome::Done);
         }
 
-        let (result, success_note) = if rotates_now {
-            let result = self.rotate(&registry, &cluster).await;
-            (result, format!("replaced its token {}", token.secret_name))
-        } else {
-            let Some(earlier) = self.find_earlier_token(&registry, &cluster).await? else {
-                return Ok(Outcome::Done);
-            };
-            let result = earlier.revoke().await;
-            let result = result.context("its earlier token is not revoked");
-            (
-                result,
-                format!("finished the rotation to its token {}", token.secret_name),
-            )
+        let token_name = &token.secret_name;
+        let (result, success_note) = match work {
+            Work::Rotation => (
+                self.rotate(&registry, &cluster).await,
+                format!("replaced its token {token_name}"),
+            ),
+            Work::Cleanup => match self.find_earlier_token(&registry, &cluster).await? {
+                None => return Ok(Outcome::Done),
+                Some(earlier) => (
+                    (earlier.revoke().await).context("its earlier token is not revoked"),
+                    format!("finished the rotation to its token {token_name}"),
+                ),
+            },
         };
-        self.hub
-            .context
-            .record_reconcile(result.is_ok(), started.elapsed());
+        let context = &self.hub.context;
+        context.record_reconcile(result.is_ok(), started.elapsed());
         if let Err(error) = result {
             let note = format!("will try again after this: {}", explain(error.as_ref()));
-            events
-                .warning(&event_subject, ACTION, "RotationFailed", &note)
+            self.publish_warning(&cluster, "RotationFailed", &note)
                 .await;
             return Ok(Outcome::Failed);
         }
-        // A cleanup counts too, since it finishes a rotation that was not counted.
-        self.metrics.rotations.inc();
-        events
-            .normal(&event_subject, ACTION, "Rotated", &success_note)
+        // A cleanup is counted too, because it finishes an interrupted rotation.
+        self.finished_rotations.inc();
+        let subject = event_subject_of(&cluster);
+        (context.events)
+            .normal(&subject, EVENT_ACTION, "Rotated", &success_note)
             .await;
         Ok(Outcome::Done)
     }
 
-    async fn rotate(&self, registry: &Registry, cluster: &Cluster) -> Result<()> {
-        let result = Box::pin(rotate::rotate(registry, cluster, None, DryRun::None)).await;
-        match self.admin_login_if_needed(&result, cluster).await? {
-            Some(admin) => Ok(Box::pin(rotate::rotate(
-                registry,
-                cluster,
-                Some(&admin),
-                DryRun::None,
-            ))
-            .await?),
-            None => Ok(result?),
-        }
+    /// Frees what the Event recorder remembers about a cluster, which it keeps to avoid duplicates.
+    pub fn forget_events_of(&self, cluster_name: String) {
+        let policy = self.hub.policy.current();
+        let key = Key::namespaced(policy.namespace(), cluster_name);
+        self.hub.context.events.forget(&key);
     }
 
+    async fn publish_warning(&self, cluster: &Cluster, reason: &str, note: &str) {
+        let (events, subject) = (&self.hub.context.events, event_subject_of(cluster));
+        events.warning(&subject, EVENT_ACTION, reason, note).await;
+    }
+
+    /// Signs in to the member with the stored token. If the member refuses that token, tries again
+    /// as the administrator.
+    async fn rotate(&self, registry: &Registry, cluster: &Cluster) -> Result<()> {
+        let result = Box::pin(rotate::rotate(registry, cluster, None, DryRun::Off)).await;
+        if let Err(Error::StoredCredentialRefused(_)) = result
+            && let Some(admin) = self.admin_login(cluster).await?
+        {
+            Box::pin(rotate::rotate(registry, cluster, Some(&admin), DryRun::Off)).await?;
+            return Ok(());
+        }
+        Ok(result?)
+    }
+
+    /// Like [`Self::rotate`], it tries the stored token first, and then the administrator.
     async fn find_earlier_token<'a>(
         &self,
         registry: &'a Registry,
         cluster: &'a Cluster,
-    ) -> Result<Option<rotate::EarlierToken<'a>>> {
-        let found = rotate::find_earlier_token(registry, cluster, None).await;
-        let admin = self.admin_login_if_needed(&found, cluster).await?;
-        Ok(match (admin, found) {
-            (Some(admin), _) => rotate::find_earlier_token(registry, cluster, Some(&admin)).await?,
-            // There is no administrator's login, and the stored token is not allowed to manage tokens.
-            // So this controller cannot have started a rotation on that member, and has nothing to clean up.
-            (None, Err(Error::StoredCredentialRefused(cause))) if cause.has_code(403) => None,
-            (None, found) => found?,
-        })
+    ) -> Result<Option<EarlierToken<'a>>> {
+        let result = rotate::find_earlier_token(registry, cluster, None).await;
+        if let Err(Error::StoredCredentialRefused(refusal)) = &result {
+            if let Some(admin) = self.admin_login(cluster).await? {
+                return Ok(rotate::find_earlier_token(registry, cluster, Some(&admin)).await?);
+            }
+            // The stored token is not allowed to manage tokens, so this controller cannot have
+            // started a rotation on this member. There is nothing to clean up.
+            if refusal.has_code(403) {
+                return Ok(None);
+            }
+        }
+        Ok(result?)
     }
 
-    /// Returns the administrator's login that Cluster API keeps for the member, if there is one and
-    /// `result` says that the member refused the stored token.
-    async fn admin_login_if_needed<T>(
-        &self,
-        result: &Result<T, Error>,
-        cluster: &Cluster,
-    ) -> Result<Option<Access>> {
-        match result {
-            Err(Error::StoredCredentialRefused(_)) => capi::admin_of(&self.hub, cluster).await,
-            _ => Ok(None),
-        }
+    /// The administrator's login to the member. The hub has one only if Cluster API made the member.
+    async fn admin_login(&self, cluster: &Cluster) -> Result<Option<Access>> {
+        capi::admin_of(&self.hub, cluster).await
     }
 }
 
-/// Explains why the controller must not replace this token. `None` if it may.
-async fn why_not_rotate(
+/// `None` if the cluster has gone, or has no minted token.
+async fn read_cluster_and_token(
+    registry: &Registry,
+    cluster_name: &str,
+) -> Result<Option<(Cluster, TokenInfo)>> {
+    let cluster = match registry
+        .deadline()
+        .run(registry.cluster(cluster_name))
+        .await
+    {
+        Err(Error::NoSuchCluster { .. }) => return Ok(None),
+        other => other?,
+    };
+    let Cluster::Secret(secret) = &cluster else {
+        return Ok(None);
+    };
+    Ok(TokenInfo::of(secret).map(|token| (cluster, token)))
+}
+
+/// Explains why the controller must leave this token alone, if there is a reason.
+async fn reason_to_skip(
     registry: &Registry,
     cluster: &Cluster,
     token: &TokenInfo,

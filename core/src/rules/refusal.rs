@@ -1,5 +1,9 @@
 //! Which rule refused, and in what words.
 
+use std::fmt::Display;
+
+use crate::text::printable;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rule {
     ReservedName,
@@ -23,11 +27,18 @@ impl Rule {
         }
     }
 
-    /// `what` says what was refused and why. Each way out gets a line of its own, and must
-    /// begin with "To".
-    pub fn refuse_with(self, what: String, ways_out: impl IntoIterator<Item = String>) -> Refusal {
-        let lines = Vec::from_iter([what].into_iter().chain(ways_out));
-        self.refuse(lines.join("\n  "))
+    /// `reason` says what was refused and why. Each way out gets a line of its own.
+    pub fn refuse_with(
+        self,
+        reason: String,
+        ways_out: impl IntoIterator<Item = WayOut>,
+    ) -> Refusal {
+        let mut message = reason;
+        for WayOut(text) in ways_out {
+            message += Refusal::WAY_OUT;
+            message += &text;
+        }
+        self.refuse(message)
     }
 
     /// The rule's name in metrics and logs.
@@ -44,6 +55,16 @@ impl Rule {
             Self::Workloads => "workloads",
             Self::Draining => "draining",
         }
+    }
+}
+
+/// One line of advice in a refusal.
+pub struct WayOut(String);
+
+impl WayOut {
+    /// Reads "To `goal`, `action`".
+    pub fn to(goal: impl Display, action: impl Display) -> Self {
+        Self(printable(&format!("{goal}, {action}")).into_owned())
     }
 }
 

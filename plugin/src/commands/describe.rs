@@ -10,7 +10,7 @@ use fleet_core::{
 use fleet_registry::{copies::strays, guarded::Guarded, protection};
 use fleet_tools::{
     Cluster, Member,
-    usage::{Use, User},
+    usage::{ObjectId, Use},
     workloads::Marks,
 };
 use futures::TryFutureExt;
@@ -18,6 +18,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Serialize;
 
+use super::protect::warn_mode_warning;
 use crate::{
     copies,
     flags::Global,
@@ -53,7 +54,7 @@ struct Document<'a> {
     #[serde(flatten)]
     item: Member,
     /// `None` if that is unknown.
-    used_by: Option<Vec<&'a User>>,
+    used_by: Option<Vec<&'a ObjectId>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     usage_unknown: Option<String>,
     copies: Vec<&'a str>,
@@ -85,6 +86,9 @@ impl Describe {
                 )
             }
         };
+        if item.protected {
+            fields.extend(warn_mode_warning(&hub).map(|it| (WARNING, it.to_owned())));
+        }
 
         if let Some(format) = self.output {
             let mut items = [item];
@@ -99,7 +103,8 @@ impl Describe {
             };
             let document = Document {
                 item,
-                used_by: (uses.as_ref().ok()).map(|uses| uses.iter().map(|it| &*it.user).collect()),
+                used_by: (uses.as_ref().ok())
+                    .map(|uses| uses.iter().map(|it| &*it.object).collect()),
                 usage_unknown: uses.as_ref().err().map(ToString::to_string),
                 copies: titled(COPY),
                 warnings: titled(WARNING),

@@ -90,7 +90,7 @@ impl Each {
             } else {
                 "run kubectl on".to_owned()
             };
-            selection::confirm(&hub, &heading, &targets, &verb, DryRun::None)?;
+            selection::confirm(&hub, &heading, &targets, &verb, DryRun::Off)?;
         }
         let mut input = Vec::new();
         if arguments.reads_stdin() {

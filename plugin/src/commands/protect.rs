@@ -1,5 +1,8 @@
 use anyhow::{Result, ensure};
-use fleet_core::keys::{LOCAL, annotation::PROTECTED};
+use fleet_core::{
+    keys::{LOCAL, annotation::PROTECTED},
+    policy::Mode,
+};
 use fleet_registry::{
     edit::{self, Changes, Edited},
     protection,
@@ -10,7 +13,7 @@ use crate::{
     flags::{DryRunFlag, Global},
     hub::Hub,
     selection::{Selection, Target},
-    ui::{Batch, output},
+    ui::{self, Batch, output},
 };
 
 /// Forbid detaching and renaming clusters, even with --force; with `install --guard workloads`, deleting their workloads too
@@ -58,26 +61,38 @@ impl Protect {
                     .to_owned(),
             )
         };
-        self.clusters.set(global, "protect", reason).await
+        let hub = Hub::connect_to_write(global).await?;
+        if let Some(warning) = warn_mode_warning(&hub) {
+            ui::warn(warning);
+        }
+        self.clusters.set(&hub, "protect", reason).await
     }
 }
 
 impl Unprotect {
     pub async fn run(self, global: &Global) -> Result<()> {
-        self.clusters.set(global, "unprotect", |_| None).await
+        let hub = Hub::connect_to_write(global).await?;
+        self.clusters.set(&hub, "unprotect", |_| None).await
     }
+}
+
+/// In warn mode the webhook lets a protected cluster be deleted.
+pub(super) fn warn_mode_warning(hub: &Hub<'_>) -> Option<&'static str> {
+    (hub.settings.policy.mode == Mode::Warn).then_some(
+        "the policy's mode is warn, so the protection stops only `kubectl fleet`; set its mode to enforce",
+    )
 }
 
 impl Clusters {
     /// Gives each cluster the protection that `reason` makes of its present one.
     async fn set(
         &self,
-        global: &Global,
+        hub: &Hub<'_>,
         verb: &str,
         reason: impl Fn(Option<&str>) -> Option<String>,
     ) -> Result<()> {
-        let (hub, dry_run) = (Hub::connect_to_write(global).await?, self.dry_run.mode);
-        let targets = self.selection.confirm(&hub, verb, dry_run).await?;
+        let dry_run = self.dry_run.mode;
+        let targets = self.selection.confirm(hub, verb, dry_run).await?;
         let job = async |target: Target| {
             let name = target.name().to_owned();
             let edited = if name == LOCAL {
@@ -89,7 +104,7 @@ impl Clusters {
                 );
                 let write = protection::protect_hub(&hub.client, reason.as_deref(), dry_run);
                 hub.deadline().run(write).await?
-            } else if let Some(mut guarded) = target.guarded(&hub).await? {
+            } else if let Some(mut guarded) = target.guarded(hub).await? {
                 let reason = reason(
                     guarded
                         .secret
@@ -99,12 +114,12 @@ impl Clusters {
                 );
                 let annotations = [(PROTECTED.to_owned(), reason)].into();
                 guarded
-                    .edit(&hub, &Changes::new(), &annotations, dry_run)
+                    .edit(hub, &Changes::new(), &annotations, dry_run)
                     .await?
             } else {
-                let cluster = target.cluster(&hub).await?;
+                let cluster = target.cluster(hub).await?;
                 let reason = reason(cluster.protection());
-                edit::protect(&hub, cluster, reason.as_deref(), dry_run).await?
+                edit::protect(hub, cluster, reason.as_deref(), dry_run).await?
             };
             match edited {
                 Edited::Changed => output::result(dry_run, &name, format_args!("{verb}ed")),

@@ -14,6 +14,6 @@ fn parser() -> impl TypedValueParser<Value = DryRun> {
     PossibleValuesParser::new(["none", "client", "server"]).map(|how| match how.as_str() {
         "client" => DryRun::Client,
         "server" => DryRun::Server,
-        _ => DryRun::None,
+        _ => DryRun::Off,
     })
 }

@@ -78,7 +78,7 @@ async fn try_then_enforce(
     deadline: Deadline,
 ) -> Result<()> {
     let put = async |manifest: &Value| {
-        let written = apply::put(&hub.client, manifest, DryRun::None);
+        let written = apply::put(&hub.client, manifest, DryRun::Off);
         deadline.run(written).await
     };
     let new: Vec<_> = (configurations.iter().filter(|one| one.in_force.is_none())).collect();
@@ -94,7 +94,7 @@ async fn try_then_enforce(
     for configuration in configurations {
         let change = put(configuration.manifest).await?;
         let change = (configuration.in_force.as_ref()).map_or(Change::Created, |_| change);
-        change.report(&configuration.object, DryRun::None);
+        change.report(&configuration.object, DryRun::Off);
     }
     deadline
         .wait_for(|| async { was_answered(hub.namespace(), try_forbidden_write(hub).await?) })
@@ -132,7 +132,7 @@ impl Configuration<'_> {
                 let mut hooks = hooks.as_array().cloned().unwrap_or_default();
                 hooks.push(json!({"$patch": "replace"}));
                 let patch = json!({"metadata": {"resourceVersion": version}, "webhooks": hooks});
-                self.object.merge(&patch, DryRun::None).await
+                self.object.merge(&patch, DryRun::Off).await
             }
             _ => Ok(()),
         }

@@ -35,7 +35,7 @@ const AGENT: Template = Template::new("agent.yaml", include_str!("../../template
 
 /// Where the agent keeps the certificate that the hub issued.
 const HUB_SECRET: &str = "hub-kubeconfig-secret";
-const FOR_REAL: DryRun = DryRun::None;
+const FOR_REAL: DryRun = DryRun::Off;
 
 pub struct Agent {
     member: Client,

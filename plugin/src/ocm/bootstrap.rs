@@ -40,7 +40,7 @@ const CLUSTER_LABEL: &str = "kubectl-fleet.dev/bootstrap-for";
 /// The API server issues no shorter token.
 const SHORTEST_LIFE: Duration = Duration::from_secs(600);
 const LONGEST_LIFE: Duration = Duration::from_secs(24 * 3600);
-const FOR_REAL: DryRun = DryRun::None;
+const FOR_REAL: DryRun = DryRun::Off;
 
 pub struct Bootstrap {
     hub: Client,

@@ -172,7 +172,7 @@ impl OcmDetach<'_> {
             guard::lift_in_use_rule(self.hub, &mut any_version, self.dry_run).await?;
         }
         if !self.dry_run.is_on() {
-            self.hub.delete(cluster, DryRun::None).await?;
+            self.hub.delete(cluster, DryRun::Off).await?;
         }
         Ok(())
     }

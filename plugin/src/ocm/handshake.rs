@@ -137,7 +137,7 @@ impl Handshake<'_> {
         }))?);
         let name = request.name_any();
         Api::<CertificateSigningRequest>::all(self.hub.clone())
-            .replace_subresource("approval", &name, &DryRun::None.post(), &approved)
+            .replace_subresource("approval", &name, &DryRun::Off.post(), &approved)
             .await
             .with_context(|| format!("cannot approve the CSR {name}"))?;
         Ok(())

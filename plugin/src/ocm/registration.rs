@@ -165,7 +165,7 @@ impl<'a> Registration<'a> {
     }
 
     pub async fn accept(&self) -> Result<()> {
-        self.send(Some(true), DryRun::None).await.map(drop)
+        self.send(Some(true), DryRun::Off).await.map(drop)
     }
 
     /// Done once the agent has reported in.

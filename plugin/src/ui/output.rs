@@ -32,7 +32,7 @@ pub struct Items<'a, T> {
 /// Marks a line that a dry run only predicts.
 pub fn marked(dry_run: DryRun, text: impl Display) -> String {
     match dry_run {
-        DryRun::None => text.to_string(),
+        DryRun::Off => text.to_string(),
         DryRun::Client => format!("{text} (dry run)"),
         DryRun::Server => format!("{text} (server dry run)"),
     }

@@ -54,7 +54,7 @@ pub async fn withdraw_verdicts(registry: &Registry) -> Result<()> {
             let name = profile.name_any();
             let conditions = without_verdict(profile);
             let patch = Patch::Merge(json!({"status": {"conditions": conditions}}));
-            let patched = api.patch_status(&name, &DryRun::None.patch(), &patch).await;
+            let patched = api.patch_status(&name, &DryRun::Off.patch(), &patch).await;
             found(patched).context(format!("cannot mark the ClusterProfile {name} as unknown"))?;
         }
     }

@@ -139,7 +139,7 @@ async fn delete(
 
 async fn replace(secrets: &Api<Secret>, copy: &Secret) -> Result<Secret> {
     let replaced = secrets
-        .replace(&copy.name_any(), &DryRun::None.post(), copy)
+        .replace(&copy.name_any(), &DryRun::Off.post(), copy)
         .await;
     if_unchanged(replaced)?.ok_or(Error::Conflict)
 }
@@ -228,7 +228,7 @@ async fn record(registry: &Registry, kind: Tool, copy: &Secret, exists: bool) ->
     let record = records.entry(kind, &copy.namespace().unwrap_or_default());
     (record.published, record.limits) = (exists, Limits::of(copy));
     let changes = [(COPY_LIMITS.to_owned(), Some(records.to_string()))].into();
-    (edit::edit(registry, cluster, &Changes::new(), &changes, DryRun::None).await).map(drop)
+    (edit::edit(registry, cluster, &Changes::new(), &changes, DryRun::Off).await).map(drop)
 }
 
 async fn prune_profiles(

@@ -24,11 +24,11 @@ use crate::{
     error::Error,
     guard,
     guarded::Guarded,
+    hooks::Hooks,
     registry::Registry,
     usage::Collection,
 };
 
-const HOOK: &str = "draining.kubectl-fleet.dev";
 const LIFE: SignedDuration = SignedDuration::from_secs(170);
 /// It is renewed with this much left, which also covers the detach and the removal of the copies.
 const RENEW_AT: SignedDuration = SignedDuration::from_secs(120);
@@ -109,9 +109,10 @@ impl Retiree {
 
 pub(super) async fn require_hook(facts: &Facts<'_>) -> Result<()> {
     let is_needed = facts.retirement().selected_secrets().next().is_some();
-    match is_needed && facts.registry.hooks().await?.get(HOOK).is_none() {
+    match is_needed && facts.registry.hooks().await?.get(Hooks::DRAINING).is_none() {
         true => Err(DrainError::Unguarded(format!(
-            "the hub lacks the hook {HOOK}"
+            "the hub lacks the hook {}",
+            Hooks::DRAINING
         ))),
         false => Ok(()),
     }

@@ -6,7 +6,7 @@ use fleet_client::{found, has_code};
 use fleet_core::json::Node;
 use fleet_tools::{
     drain::{Blocker, Step},
-    usage::{Kind, Source, Use, User},
+    usage::{Kind, ObjectId, Source, Use},
     workloads::Target,
 };
 use kube::{
@@ -30,7 +30,7 @@ pub(super) struct Objects(BTreeMap<&'static str, (&'static Kind, Collection)>);
 impl Objects {
     pub async fn locate(client: &Client, users: &[Use]) -> Result<Self> {
         let mut all = BTreeMap::new();
-        for (_, kind) in users.iter().filter_map(|it| it.user.known_kind()) {
+        for (_, kind) in users.iter().filter_map(|it| it.object.known_kind()) {
             if !all.contains_key(kind.name) {
                 let collection = Collection::locate(&Source::within(kind, None), client).await?;
                 all.extend(collection.map(|it| (kind.name, (kind, it))));
@@ -61,12 +61,12 @@ type Judged = std::result::Result<Step, Blocker>;
 struct Object<'a> {
     facts: &'a Facts<'a>,
     kind: &'static Kind,
-    user: &'a User,
+    user: &'a ObjectId,
     requests: Request,
 }
 
 impl<'a> Object<'a> {
-    fn of(facts: &'a Facts<'a>, user: &'a User) -> Option<Self> {
+    fn of(facts: &'a Facts<'a>, user: &'a ObjectId) -> Option<Self> {
         let (kind, collection) = facts.objects.0.get(&*user.kind)?;
         Some(Self {
             facts,
@@ -133,7 +133,7 @@ impl<'a> Object<'a> {
 }
 
 /// `None` if it has gone.
-pub(super) async fn judge(facts: &Facts<'_>, user: &User) -> Result<Option<Judged>> {
+pub(super) async fn judge(facts: &Facts<'_>, user: &ObjectId) -> Result<Option<Judged>> {
     let Some(object) = Object::of(facts, user) else {
         let reason =
             "what its deletion does is not known; take the cluster out of it, or delete it";
@@ -194,7 +194,7 @@ pub(super) async fn advance(
 
     let mut step = object.judge(&text).map_err(|_| changed())?;
     if workloads == Fate::Kept {
-        let Some(orphaned) = object.orphan(&step, DryRun::None).await? else {
+        let Some(orphaned) = object.orphan(&step, DryRun::Off).await? else {
             return Ok(state);
         };
         step = object.judge(&orphaned).map_err(|_| changed())?;
@@ -207,6 +207,6 @@ pub(super) async fn advance(
     {
         return Err(changed());
     }
-    let is_deleted = !step.is_terminating && object.delete(&step, DryRun::None).await?;
+    let is_deleted = !step.is_terminating && object.delete(&step, DryRun::Off).await?;
     Ok(if is_deleted { State::Deleted } else { state })
 }

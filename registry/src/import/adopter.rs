@@ -9,7 +9,7 @@ use fleet_core::{
 use fleet_tools::{
     Cluster,
     argocd::{ArgoCopy, Limits, origin::Origin},
-    copies::{CopyRecords, Format, Rendering, cluster_of, marks},
+    copies::{ClusterToCopy, CopyRecords, Format, cluster_of, marks},
     integrations::Publish,
 };
 use k8s_openapi::api::core::v1::Secret;
@@ -54,7 +54,7 @@ impl Adopter<'_> {
         let mut marked = secret.clone();
         let annotations = marked.annotations_mut();
         annotations.insert(marks::ADOPTED_AT.into(), marks::digest(&connection));
-        let rendering = Rendering {
+        let rendering = ClusterToCopy {
             format: &ArgoCopy,
             entry: &self.entry,
             registry: self.registry.namespace(),

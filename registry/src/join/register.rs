@@ -292,7 +292,7 @@ impl Registration<'_> {
         }
         if creates_namespace {
             let made =
-                namespace::ensure_on_member(&session.client, &account.namespace, DryRun::None);
+                namespace::ensure_on_member(&session.client, &account.namespace, DryRun::Off);
             deadline.run(made).await?;
         }
         let order = Order {
@@ -311,7 +311,7 @@ impl Registration<'_> {
             record.stamp(&account.name, replacement.role());
             self.create_namespace(Some(&session.client), &record)
                 .await?;
-            record.write(registry, DryRun::None, deadline).await
+            record.write(registry, DryRun::Off, deadline).await
         };
         let stored = store.await;
         replacement.finish(stored).await?;

@@ -184,6 +184,6 @@ async fn needs_force(registry: &Registry, mut other: Secret, dry_run: DryRun) ->
 async fn restore_in_use_rule(registry: &Registry, name: &str) {
     let unforced = [(annotation::FORCE_DETACH_UNTIL.to_owned(), None)].into();
     if let Ok(cluster) = registry.deadline().run(registry.cluster(name)).await {
-        let _ = edit::edit(registry, cluster, &Changes::new(), &unforced, DryRun::None).await;
+        let _ = edit::edit(registry, cluster, &Changes::new(), &unforced, DryRun::Off).await;
     }
 }

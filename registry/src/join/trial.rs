@@ -42,7 +42,7 @@ impl Trial {
         secret.metadata.annotations =
             Some([(annotation::TRIAL_FOR.to_owned(), cluster.to_string())].into());
         secret::store(&mut secret, connection);
-        let stored = deadline.run(registry.create(&secret, DryRun::None)).await;
+        let stored = deadline.run(registry.create(&secret, DryRun::Off)).await;
         let stored = stored.map_err(|error| error.of_storing("a trial Secret"))?;
         let stored = Cluster::from(stored.ok_or(Error::Conflict)?);
         Ok(Self {
@@ -83,7 +83,7 @@ impl Trial {
     ) -> Result<T> {
         let deleted = deadline
             .renewed()
-            .run(registry.delete(&self.stored, DryRun::None))
+            .run(registry.delete(&self.stored, DryRun::Off))
             .await;
         let removed = deleted.map(drop).map_err(|cause| Error::TrialLeft {
             name: self.stored.name().to_owned(),
@@ -102,7 +102,7 @@ async fn sweep(registry: &Registry, cluster: &ClusterName) -> Result<()> {
     };
     for trial in &fleet.trials {
         if trial.annotation(annotation::TRIAL_FOR) == Some(cluster.as_str()) {
-            let deleted = registry.delete(trial, DryRun::None).await;
+            let deleted = registry.delete(trial, DryRun::Off).await;
             deleted.context(format!("cannot remove the earlier trial {}", trial.name()))?;
         }
     }

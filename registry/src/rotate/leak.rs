@@ -232,7 +232,7 @@ impl Leak<'_> {
     async fn annotate(&self, name: &str, key: &str, value: Option<String>) -> Result<()> {
         let (registry, changes) = (self.registry, [(key.to_owned(), value)].into());
         let cluster = registry.deadline().run(registry.cluster(name)).await?;
-        (edit::edit(registry, cluster, &Changes::new(), &changes, DryRun::None).await).map(drop)
+        (edit::edit(registry, cluster, &Changes::new(), &changes, DryRun::Off).await).map(drop)
     }
 
     /// Gives each cluster in the account `from` a token of `to`, with the same role, and ends `from`.
@@ -272,7 +272,7 @@ impl Leak<'_> {
             .run(pending_rename::stop_or_refuse(
                 registry,
                 stored,
-                DryRun::None,
+                DryRun::Off,
             ))
             .await?;
         let role = match deadline
@@ -310,7 +310,7 @@ impl Leak<'_> {
         let written = self
             .registry
             .deadline()
-            .run(self.registry.replace(&secret, DryRun::None))
+            .run(self.registry.replace(&secret, DryRun::Off))
             .await;
         written
             .map(drop)
@@ -371,14 +371,14 @@ impl Leak<'_> {
         let (stored, Connection { server, .. }) = writable(cluster)?;
         let tokens = Api::<Secret>::namespaced(session.client.clone(), namespace);
         let request = async {
-            pending_rename::stop_or_refuse(registry, stored, DryRun::None).await?;
+            pending_rename::stop_or_refuse(registry, stored, DryRun::Off).await?;
             let earlier = tokens.get(secret).await?;
             let account = SecretView::from(&earlier)
                 .annotation(ACCOUNT_NAME)
                 .unwrap_or_default();
             let metadata = json!({"generateName": format!("{account}-token-"), "annotations": {ACCOUNT_NAME: account}});
             let request = object(json!({"metadata": metadata, "type": TOKEN_SECRET_TYPE}))?;
-            let made = tokens.create(&DryRun::None.post(), &request).await?;
+            let made = tokens.create(&DryRun::Off.post(), &request).await?;
             Ok::<_, Error>(made.metadata.name.unwrap_or_default())
         };
         let name = deadline.run(request).await?;

@@ -35,7 +35,7 @@ use crate::{
     session::Session,
 };
 
-const FOR_REAL: DryRun = DryRun::None;
+const FOR_REAL: DryRun = DryRun::Off;
 /// The shortest life that the API server gives a requested token.
 const BRIEF_TOKEN_SECONDS: i64 = 600;
 

@@ -82,9 +82,6 @@ pub async fn create(account: &Account, held: &Minted) -> Result<String> {
         },
         "type": TOKEN_SECRET_TYPE,
     }))?;
-    let made = account
-        .tokens
-        .create(&DryRun::None.post(), &request)
-        .await?;
+    let made = account.tokens.create(&DryRun::Off.post(), &request).await?;
     Ok(made.metadata.name.unwrap_or_default())
 }

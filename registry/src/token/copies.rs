@@ -18,8 +18,8 @@ use crate::{
     copies::{CopySnapshot, Holder, Lag, State, strays},
     deadline::{Deadline, OutOfTime, Wait},
     error::{Context, Error, Result},
-    holdings::{Holding, Place},
     registry::Registry,
+    token_index::{IndexedSecret, Place},
 };
 
 /// For whoever read a copy just before it changed, and has yet to sign in.
@@ -132,7 +132,7 @@ async fn read_clusters(registry: &Registry, names: &BTreeSet<&str>) -> Result<Cl
 /// The copies in the entries' namespaces that hold one of `tokens`, whichever cluster's they are.
 async fn published_holders(registry: &Registry, tokens: &[&TokenRecord]) -> Result<Vec<Holder>> {
     let entries = &strays::entries(&registry.settings, registry.namespace());
-    let holds_one = |copy: &Holding| {
+    let holds_one = |copy: &IndexedSecret| {
         let held = copy.token.as_ref();
         held.is_some_and(|(account, secret)| {
             let mut named = tokens.iter().filter(|it| it.name() == secret);
@@ -144,7 +144,10 @@ async fn published_holders(registry: &Registry, tokens: &[&TokenRecord]) -> Resu
     for namespace in namespaces {
         reads.push(async move {
             let place = Place::Copies(namespace.to_owned());
-            let copies = registry.holdings.select(registry, place, holds_one).await?;
+            let copies = registry
+                .token_index
+                .select(registry, place, holds_one)
+                .await?;
             let holders = copies.iter().filter_map(|it| {
                 let (tool, cluster) = it.copy.clone()?;
                 Some(Holder {

@@ -63,7 +63,7 @@ async fn stop_pending_write(registry: &Registry, name: &str) -> Result<()> {
         Some(Err(cluster)) => {
             let changes = json!({"annotations": {LEAKED_AT: Timestamp::now().to_string()}});
             registry
-                .patch(&mut (*cluster).into(), changes, DryRun::None)
+                .patch(&mut (*cluster).into(), changes, DryRun::Off)
                 .await
         }
         None => Ok(()),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::{api::Revision, holdings::Holding, progress::Dependent, snapshot::Snapshot};
+use crate::{api::Revision, progress::Dependent, snapshot::Snapshot, token_index::IndexedSecret};
 
 /// A label: the account that the token belongs to.
 pub const ACCOUNT: &str = "kubectl-fleet.dev/account";
@@ -82,7 +82,7 @@ impl TokenRecord {
 /// token of their accounts.
 pub fn bears_on<'a>(
     tokens: impl IntoIterator<Item = &'a TokenRecord>,
-) -> impl Fn(&Holding) -> bool {
+) -> impl Fn(&IndexedSecret) -> bool {
     let (mut accounts, mut revisions) = (BTreeSet::new(), BTreeSet::new());
     for token in tokens {
         accounts.insert(token.annotation(ACCOUNT_UID).unwrap_or_default());

@@ -160,7 +160,7 @@ impl<'a> Replacement<'a> {
                 .metadata
                 .uid
                 .clone();
-            self.role = account.bind(grant, DryRun::None).await?;
+            self.role = account.bind(grant, DryRun::Off).await?;
             self.require_revision().await?;
             uid
         } else {

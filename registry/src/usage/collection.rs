@@ -6,7 +6,7 @@ use std::sync::Arc;
 use fleet_client::query::{self, ApiError, Form, Query};
 use fleet_core::json::Node;
 use fleet_core::keys::{LOCAL, SYSTEM_NAMESPACE, label::COPY_OF};
-use fleet_tools::usage::{Entry, Scope, Source, Usage, UsageUnknown, User};
+use fleet_tools::usage::{Entry, ObjectId, Scope, Source, Usage, UsageUnknown};
 use http::StatusCode;
 use kube::Client;
 
@@ -190,7 +190,7 @@ impl Collection {
     pub async fn fetch_entry(
         &self,
         client: &Client,
-        user: &User,
+        user: &ObjectId,
     ) -> Result<Option<Entry>, UsageUnknown> {
         // An integration brings no permission to `get`.
         if self
@@ -217,8 +217,8 @@ impl Collection {
     }
 
     /// Which object this is, and its resource version. Metadata is enough.
-    pub fn identify(&self, object: Node<'_>) -> (User, Box<str>) {
-        User::of(&self.kind, object.get("metadata"))
+    pub fn identify(&self, object: Node<'_>) -> (ObjectId, Box<str>) {
+        ObjectId::read_with_version(&self.kind, object.get("metadata"))
     }
 
     pub fn entry(&self, object: Node<'_>) -> Entry {

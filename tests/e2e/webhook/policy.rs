@@ -125,6 +125,16 @@ async fn warn_mode_lets_all_through_and_what_it_let_in_can_still_be_edited() -> 
             .await?,
         1.0
     );
+    let name = hub.add_cluster().await?;
+    let unenforced = "mode is warn, so the protection stops only `kubectl fleet`";
+    let protected = hub.fleet(format!("protect {name}")).ok().await?;
+    protected.stderr_has(unenforced)?;
+    let described = hub.fleet(format!("describe {name}")).ok().await?;
+    ensure!(described.stdout.contains(unenforced), described.stdout);
+    hub.fleet(format!("detach {name}"))
+        .fails("protected")
+        .await?;
+    hub.delete(kinds::SECRET, &secret(&name)).await?;
 
     hub.set_policy("mode: enforce").await?;
     let local = cluster_secret("local", &hub)?;

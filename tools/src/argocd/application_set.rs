@@ -14,11 +14,11 @@ use fleet_core::json::Node;
 use self::generator::{ClusterGenerator, Generators, Part};
 use self::parameters::Parameters;
 use super::cluster::ArgoCluster;
-use crate::usage::User;
+use crate::usage::ObjectId;
 
 #[derive(Debug)]
 pub struct ApplicationSet {
-    pub(crate) id: Arc<User>,
+    pub(crate) id: Arc<ObjectId>,
     /// Whether it brings the destination of an existing Application up to date.
     updates: bool,
     /// Whether it leaves the finalizer that deletes the workloads off its Applications, unless its
@@ -60,8 +60,8 @@ impl ApplicationSet {
         }
     }
 
-    pub(crate) fn identify(namespace: Option<&str>, name: &str) -> Arc<User> {
-        Arc::new(User {
+    pub(crate) fn identify(namespace: Option<&str>, name: &str) -> Arc<ObjectId> {
+        Arc::new(ObjectId {
             kind: "ApplicationSet".into(),
             namespace: namespace.map(Box::from),
             name: name.into(),

@@ -9,7 +9,7 @@ use super::{
     origin::Origin,
     secret::{self, CONFIG, NAME, SERVER, TYPE_LABEL},
 };
-use crate::copies::{Format, Obstacle, Rendering, marks};
+use crate::copies::{ClusterToCopy, Format, Obstacle, marks};
 
 pub struct ArgoCopy;
 
@@ -35,25 +35,25 @@ impl Format for ArgoCopy {
         secret::endpoint(copy).ok()
     }
 
-    fn obstacle(&self, cluster: &str, connection: &Connection) -> Option<Obstacle> {
+    fn obstacle_to_copying(&self, cluster: &str, connection: &Connection) -> Option<Obstacle> {
         let is_hub =
             cluster == ArgoCluster::HUB_NAME || secret::is_hub(&connection.server.endpoint);
         is_hub.then_some(Obstacle::ArgoCdsHub)
     }
 
-    fn init_new_copy(&self, copy: &mut Secret, rendering: &Rendering<'_>) {
-        if let Some(origin) = Origin::of(rendering.cluster, &rendering.entry.namespace) {
+    fn init_new_copy(&self, copy: &mut Secret, source: &ClusterToCopy<'_>) {
+        if let Some(origin) = Origin::of(source.cluster, &source.entry.namespace) {
             origin.restore(copy);
         }
     }
 
-    fn fill(&self, copy: &mut Secret, rendering: &Rendering<'_>) {
-        let Rendering {
+    fn fill(&self, copy: &mut Secret, source: &ClusterToCopy<'_>) {
+        let ClusterToCopy {
             cluster,
             connection,
             entry,
             ..
-        } = *rendering;
+        } = *source;
         let (key, value) = TYPE_LABEL;
         copy.labels_mut().insert(key.into(), value.into());
         // Applications are named after `name`, so a change of it would have them deleted.

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Address, ApplicationSet, ArgoCluster};
-use crate::usage::{Key, Lookup, UsageUnknown, Use, User};
+use crate::usage::{Key, Lookup, ObjectId, UsageUnknown, Use};
 
 /// Argo CD keeps it up to date itself, and must not be stopped.
 const VERSION_LABEL: &str = "argocd.argoproj.io/kubernetes-version";
@@ -68,7 +68,7 @@ impl ArgoEdit {
     }
 
     /// The sets that stop selecting the cluster, and those that start to.
-    pub fn moves(&self, sets: &[ApplicationSet]) -> [BTreeSet<Arc<User>>; 2] {
+    pub fn moves(&self, sets: &[ApplicationSet]) -> [BTreeSet<Arc<ObjectId>>; 2] {
         let selects = |set: &ApplicationSet, cluster: &Option<ArgoCluster>| {
             cluster.as_ref().is_some_and(|it| set.selects(it))
         };
@@ -201,7 +201,7 @@ fn perhaps_made_for(
 ) -> Result<Vec<Use>, UsageUnknown> {
     let owned = usage.find(&[Key::GeneratedBy(Arc::clone(&set.id))])?.uses;
     let mut found = Vec::from_iter(owned.into_iter().filter_map(|it| with_workloads(it, set)));
-    let is_named = |it: &Use| it.user.name.contains(&cluster.name);
+    let is_named = |it: &Use| it.object.name.contains(&cluster.name);
     if found.iter().any(is_named) {
         found.retain(is_named);
     }

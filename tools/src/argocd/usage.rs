@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fleet_core::keys::label::COPY_OF;
+use fleet_core::rules::WayOut;
 use fleet_core::text::first_few;
 
 use super::{ApplicationSet, ArgoCluster, Destination, secret, workloads};
@@ -50,13 +51,13 @@ pub fn secret_sources(integrations: &Integrations) -> Vec<Source> {
 }
 
 fn read_application(application: Object<'_>, found: &mut References) -> Result<(), String> {
-    let Object { json, user, .. } = application;
+    let Object { json, id, .. } = application;
     let [metadata, spec, status] = json.fields(["metadata", "spec", "status"]);
     found
         .keys
-        .extend(Destination::read(user, spec, status).keys());
+        .extend(Destination::read(id, spec, status).keys());
     if let Some(owner) = workloads::set_of(metadata) {
-        let set = ApplicationSet::identify(user.namespace.as_deref(), &owner.name);
+        let set = ApplicationSet::identify(id.namespace.as_deref(), &owner.name);
         found.keys.push(Key::GeneratedBy(Arc::clone(&set)));
         found.role = Role::Generated(Generated {
             set,
@@ -79,18 +80,21 @@ fn read_secret(secret: Object<'_>, found: &mut References) -> Result<(), String>
     Ok(())
 }
 
-pub(super) fn removal_advice(applications: &[&Use]) -> Vec<String> {
+pub(super) fn removal_advice(applications: &[&Use]) -> Vec<WayOut> {
     let generated = applications.iter().filter_map(|it| it.generated.as_ref());
     let sets = Vec::from_iter(BTreeSet::from_iter(generated.map(|it| &it.set)));
     let mut ways = Vec::new();
     if !sets.is_empty() {
-        ways.push(format!(
-            "To move it off {}, take it out of the generators; spec.syncPolicy.preserveResourcesOnDeletion keeps the workloads",
-            first_few(&sets, MOST_OBJECTS_LISTED)
+        ways.push(WayOut::to(
+            format!("move it off {}", first_few(&sets, MOST_OBJECTS_LISTED)),
+            "take it out of the generators; spec.syncPolicy.preserveResourcesOnDeletion keeps the workloads",
         ));
     }
     if applications.iter().any(|it| it.generated.is_none()) {
-        ways.push("To remove an Argo CD Application, run `argocd app delete`; --cascade=false keeps its workloads".into());
+        ways.push(WayOut::to(
+            "remove an Argo CD Application",
+            "run `argocd app delete`; --cascade=false keeps its workloads",
+        ));
     }
     ways
 }

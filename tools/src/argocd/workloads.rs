@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Address, ArgoCluster};
 use crate::{
     copies::marks::IMPORTING,
-    usage::{Key, Lookup, Object, UsageUnknown, User},
+    usage::{Key, Lookup, Object, ObjectId, UsageUnknown},
     workloads::{ClusterRef, Marks, Owner, Target, Workloads, finalizers},
 };
 
@@ -30,7 +30,7 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub(super) fn read(application: &User, spec: Node<'_>, status: Node<'_>) -> Self {
+    pub(super) fn read(application: &ObjectId, spec: Node<'_>, status: Node<'_>) -> Self {
         let [name, server] = spec.get("destination").fields(["name", "server"]);
         let name = name.text().and_then(|name| Address::name(&name));
         let server = server.text().and_then(|server| Address::server(&server));
@@ -203,7 +203,7 @@ pub(super) fn application_workloads(application: Object<'_>) -> Workloads {
     let wave = metadata.get("annotations").get(SYNC_WAVE).text();
     Workloads {
         targets: vec![Target::Destination(Destination::read(
-            application.user,
+            application.id,
             spec,
             status,
         ))],

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube_core::ResourceExt;
 
 use super::{
-    Clusters, CopyRecord, CopyRecords, Format, Obstacle, Rendering,
+    ClusterToCopy, Clusters, CopyRecord, CopyRecords, Format, Obstacle,
     clusters::is_chosen,
     marks::{self, cluster_of, has_other_source, other_registry},
     team::{self, TeamToken},
@@ -426,7 +426,7 @@ impl Destination {
         if let Some(team) = token {
             connection.credential = Credential::Token(team.token.clone());
         }
-        let rendering = Rendering {
+        let source = ClusterToCopy {
             format: self.format,
             entry: &self.entry,
             registry,
@@ -434,7 +434,7 @@ impl Destination {
             connection: &connection,
         };
         let Some(copy) = copy else {
-            let mut wanted = rendering.new_copy();
+            let mut wanted = source.new_copy();
             team::mark(&mut wanted, token);
             let record = CopyRecords::of(cluster)?.get(self.entry.kind, &self.entry.namespace);
             self.limits(cluster, &record).restore(&mut wanted);
@@ -456,7 +456,7 @@ impl Destination {
         if has_other_source(copy, cluster) && has_moved() {
             return Ok(Step::Delete(copy.clone().into()));
         }
-        let mut wanted = Box::new(rendering.over(copy.clone()));
+        let mut wanted = Box::new(source.over(copy.clone()));
         team::mark(&mut wanted, token);
         if *wanted == *copy {
             return Ok(Step::InStep(wanted));

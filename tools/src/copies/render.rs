@@ -33,13 +33,13 @@ pub trait Format: Sync {
     }
 
     /// Why the tool cannot be given this cluster, if there is a reason.
-    fn obstacle(&self, cluster: &str, connection: &Connection) -> Option<Obstacle>;
+    fn obstacle_to_copying(&self, cluster: &str, connection: &Connection) -> Option<Obstacle>;
 
     /// Sets what a new copy starts with, and is never put back later.
-    fn init_new_copy(&self, copy: &mut Secret, rendering: &Rendering<'_>);
+    fn init_new_copy(&self, copy: &mut Secret, source: &ClusterToCopy<'_>);
 
     /// Puts the tool's part of `copy` right, and leaves all else as it was.
-    fn fill(&self, copy: &mut Secret, rendering: &Rendering<'_>);
+    fn fill(&self, copy: &mut Secret, source: &ClusterToCopy<'_>);
 
     fn name_for(&self, cluster: &str) -> String {
         format!("{}{cluster}", self.prefix())
@@ -62,13 +62,13 @@ pub trait Format: Sync {
         if cluster.name().len() > MAX_LABEL_VALUE {
             return Err(Obstacle::LongName);
         }
-        self.obstacle(cluster.name(), &connection)
+        self.obstacle_to_copying(cluster.name(), &connection)
             .map_or(Ok(connection), Err)
     }
 }
 
 /// One cluster, as one entry publishes it.
-pub struct Rendering<'a> {
+pub struct ClusterToCopy<'a> {
     pub format: &'static dyn Format,
     pub entry: &'a Publish,
     /// The registry namespace.
@@ -77,7 +77,7 @@ pub struct Rendering<'a> {
     pub connection: &'a Connection,
 }
 
-impl Rendering<'_> {
+impl ClusterToCopy<'_> {
     /// It has no owner: the garbage collector takes one in another namespace for gone.
     pub fn new_copy(&self) -> Secret {
         let name = self.cluster.name();

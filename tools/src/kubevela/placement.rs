@@ -3,13 +3,13 @@
 
 use fleet_core::{
     labels::{self, Labels},
-    rules::{Refusal, Rule},
+    rules::{Refusal, Rule, WayOut},
     text::{first_few, printable},
 };
 
 use crate::{
     rules::leave_annotation::{granted, way_to_leave},
-    usage::{Key, Lookup, UsageUnknown, User},
+    usage::{Key, Lookup, ObjectId, UsageUnknown},
 };
 
 /// Each `KEY=VALUE` that an edit removes or changes. The system's own labels follow the credential.
@@ -35,17 +35,19 @@ impl Displaced {
         let selecting = usage.find(&keys)?.uses;
         let mut placed = usage.find(&[Key::Cluster(cluster.into())])?.uses;
         // Any Application may refer to a Policy object of its own namespace.
-        let selects_for = |selector: &User, application: &User| {
+        let selects_for = |selector: &ObjectId, application: &ObjectId| {
             selector == application
                 || &*selector.kind == "Policy" && selector.namespace == application.namespace
         };
         placed.retain(|it| {
-            &*it.user.kind == "Application"
-                && selecting.iter().any(|one| selects_for(&one.user, &it.user))
+            &*it.object.kind == "Application"
+                && selecting
+                    .iter()
+                    .any(|one| selects_for(&one.object, &it.object))
         });
         let applications = placed.iter().map(|it| {
-            let namespace = it.user.namespace.as_deref().unwrap_or_default();
-            format!("{namespace}/{}", it.user.name)
+            let namespace = it.object.namespace.as_deref().unwrap_or_default();
+            format!("{namespace}/{}", it.object.name)
         });
         Ok(Self {
             applications: applications.collect(),
@@ -68,7 +70,7 @@ impl Displaced {
             first_few(&self.applications, 5),
             printable(cluster),
         );
-        let keep = "To keep them, first change the Application's selector".to_owned();
+        let keep = WayOut::to("keep them", "first change the Application's selector");
         let remove = way_to_leave(cluster, &self.applications.join(","));
         Err(Rule::Selector.refuse_with(what, [keep, remove]))
     }

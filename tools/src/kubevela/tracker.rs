@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use fleet_core::json::{Node, split::Splitter};
 
-use crate::usage::{References, Role, User};
+use crate::usage::{ObjectId, References, Role};
 
 const UNPACKED_LIMIT: u64 = 64 << 20;
 /// The decoder holds a whole window, so at most 2^24 bytes, or 16 MiB.
@@ -15,7 +15,7 @@ const CHUNK_BYTES: usize = 16 << 10;
 const NOT_A_LIST: &str = "its compressed data is not a list of resources";
 
 /// The label selector for the trackers of `application`.
-pub fn trackers_of(application: &User) -> String {
+pub fn trackers_of(application: &ObjectId) -> String {
     let (namespace, name) = (
         application.namespace.as_deref().unwrap_or_default(),
         &application.name,
@@ -31,7 +31,7 @@ pub(super) fn role(labels: Node<'_>) -> Role {
     else {
         return Role::Independent;
     };
-    let application = User {
+    let application = ObjectId {
         kind: "Application".into(),
         namespace: Some(namespace.into()),
         name: name.into(),

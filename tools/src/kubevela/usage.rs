@@ -12,7 +12,7 @@ use fleet_core::{
 use serde_json::{Value, json};
 
 use super::tracker;
-use crate::usage::{Key, Kind, Object, References, Role, User};
+use crate::usage::{Key, Kind, Object, ObjectId, References, Role};
 use crate::workloads::{Target, Workloads, finalizers};
 
 /// An object with more JSON than this in its selectors counts as selecting by every label.
@@ -108,7 +108,7 @@ fn application_workloads(application: Object<'_>) -> Workloads {
 
     // KubeVela empties the status when a workflow starts over, so until that ends only the trackers tell.
     let is_finished = status.get("workflow").get("finished").decode() == Some(true);
-    let tracked = (!is_finished).then(|| Target::Tracked(application.user.clone()));
+    let tracked = (!is_finished).then(|| Target::Tracked(application.id.clone()));
 
     let mut finalizers = finalizers(metadata);
     let orphans = finalizers.iter().any(|it| it == ORPHAN_FINALIZER);
@@ -130,11 +130,11 @@ fn application_workloads(application: Object<'_>) -> Workloads {
 /// Whether an Application is as KubeVela makes one for an add-on. Anyone can copy the label alone.
 fn is_addon(application: Object<'_>) -> bool {
     let addon = application.labels.get(ADDON_LABEL).text();
-    addon.is_some() && addon.as_deref() == addon_of(application.user)
+    addon.is_some() && addon.as_deref() == addon_of(application.id)
 }
 
 /// The add-on whose Application KubeVela would give this namespace and name.
-pub(crate) fn addon_of(application: &User) -> Option<&str> {
+pub(crate) fn addon_of(application: &ObjectId) -> Option<&str> {
     let name = application.name.strip_prefix("addon-");
     name.filter(|_| application.namespace.as_deref() == Some(DEFAULT_NAMESPACE))
 }

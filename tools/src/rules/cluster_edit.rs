@@ -9,11 +9,11 @@ use fleet_core::labels::Labels;
 use fleet_core::rules::{Disruption, Refusal};
 use fleet_core::secret::SecretView;
 
-use super::require_secret_unused;
+use super::in_use::{Advice, require_unused};
 use crate::Tool;
 use crate::argocd::{ApplicationSet, ArgoCluster, ArgoEdit, Harm};
 use crate::integrations::{Integrations, Publish, carried_labels};
-use crate::usage::{Key, Lookup, UsageUnknown, Use, User};
+use crate::usage::{Key, Lookup, ObjectId, UsageUnknown, Use};
 
 /// An update of a cluster Secret.
 #[derive(Clone, Copy)]
@@ -29,9 +29,9 @@ pub struct Consequences {
     unpublished: Vec<Use>,
     pub harm: Harm,
     /// The ApplicationSets that would stop selecting the cluster.
-    pub left: Vec<User>,
+    pub left: Vec<ObjectId>,
     /// Those that would start to.
-    pub entered: Vec<User>,
+    pub entered: Vec<ObjectId>,
 }
 
 impl ClusterEdit<'_> {
@@ -97,8 +97,8 @@ impl ClusterEdit<'_> {
                 all.harm.deleted.extend(deleted);
             }
             let [left, entered] = edit.moves(sets).map(|sets| sets.into_iter());
-            all.left.extend(left.map(|set| User::clone(&set)));
-            all.entered.extend(entered.map(|set| User::clone(&set)));
+            all.left.extend(left.map(|set| ObjectId::clone(&set)));
+            all.entered.extend(entered.map(|set| ObjectId::clone(&set)));
         }
         Ok(all)
     }
@@ -138,7 +138,8 @@ impl Consequences {
         usage: &impl Lookup,
         sets: &[ApplicationSet],
     ) -> Result<Self, UsageUnknown> {
-        let users = |sets: BTreeSet<Arc<User>>| sets.iter().map(|it| User::clone(it)).collect();
+        let users =
+            |sets: BTreeSet<Arc<ObjectId>>| sets.iter().map(|it| ObjectId::clone(it)).collect();
         let [left, entered] = edit.moves(sets).map(users);
         Ok(Self {
             unpublished: Vec::new(),
@@ -153,7 +154,11 @@ impl Consequences {
         let subject = format!("cluster \"{cluster}\"");
         let force =
             format!("in the same write set {FORCE_DETACH_UNTIL} to a time within five minutes");
-        require_secret_unused(&subject, Disruption::Unpublish, &self.unpublished, &force)?;
-        require_secret_unused(&subject, Disruption::Move, &self.harm.lost, &force)
+        let advice = Advice {
+            cluster_to_drain: None,
+            how_to_force: &force,
+        };
+        require_unused(&subject, Disruption::Unpublish, &self.unpublished, advice)?;
+        require_unused(&subject, Disruption::Move, &self.harm.lost, advice)
     }
 }

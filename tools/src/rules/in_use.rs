@@ -1,8 +1,9 @@
-//! The in-use rule: while objects use a cluster, it may not be detached, renamed or edited in a
-//! way that cuts them off. The same holds for a copy of the cluster.
+//! The in-use rule: a cluster may not be detached or renamed while objects, such as Argo CD
+//! Applications, deploy to it. The rule also refuses an edit that would cut those objects off, and
+//! guards the copies of a cluster in the same way.
 
 use fleet_core::{
-    rules::{Disruption, Refusal, Rule},
+    rules::{Disruption, Refusal, Rule, WayOut},
     text::first_few,
 };
 
@@ -13,91 +14,104 @@ use crate::{
     usage::{Lookup, UsageUnknown, Use},
 };
 
-/// Every object that a detach of `cluster` would harm: the objects that deploy to it, and the
-/// Applications that an ApplicationSet would delete once the cluster has gone.
+/// Lists every object that a detach of `cluster` would harm.
 pub fn all_uses(
     cluster: &str,
     usage: &impl Lookup,
-    sets: &[ApplicationSet],
+    application_sets: &[ApplicationSet],
 ) -> Result<Vec<Use>, UsageUnknown> {
     let mut uses = usage.uses_of(cluster)?;
-    let mut generated = generated_for(cluster, usage, sets)?;
-    generated.retain(|it| !uses.contains(it));
-    uses.append(&mut generated);
+    // An ApplicationSet deletes the Applications that it generated for a cluster when that cluster
+    // goes, even the Applications that deploy somewhere else.
+    for application in generated_for(cluster, usage, application_sets)? {
+        if !uses.contains(&application) {
+            uses.push(application);
+        }
+    }
     Ok(uses)
 }
 
 /// Refuses a detach, or another disruption of `cluster`, unless `uses` is empty.
-pub fn require_cluster_unused(cluster: &str, how: Disruption, uses: &[Use]) -> Result<(), Refusal> {
-    let force_advice = format!("run `kubectl fleet detach {cluster} --force`");
-    let cluster_to_drain = (how == Disruption::Delete).then_some(cluster);
-    refuse_if_used(
-        &format!("cluster \"{cluster}\""),
-        how,
-        uses,
-        cluster_to_drain,
-        &force_advice,
-    )
-}
-
-/// Refuses a disruption of a copy, or of one of Argo CD's own cluster Secrets, unless `uses` is empty.
-/// `subject` is what the refusal calls it.
-pub fn require_secret_unused(
-    subject: &str,
-    how: Disruption,
+pub fn require_cluster_unused(
+    cluster: &str,
+    disruption: Disruption,
     uses: &[Use],
-    force_advice: &str,
 ) -> Result<(), Refusal> {
-    refuse_if_used(subject, how, uses, None, force_advice)
+    let subject = format!("cluster \"{cluster}\"");
+    let advice = Advice {
+        cluster_to_drain: (disruption == Disruption::Delete).then_some(cluster),
+        how_to_force: &format!("run `kubectl fleet detach {cluster} --force`"),
+    };
+    require_unused(&subject, disruption, uses, advice)
 }
 
-/// `cluster_to_drain` is set when the write deletes a cluster, so that the refusal can suggest
-/// `detach --drain`. `force_advice` tells the user how to force the write.
-pub(super) fn refuse_if_used(
+/// What a refusal suggests to the person who was refused.
+#[derive(Clone, Copy)]
+pub(super) struct Advice<'a> {
+    /// If this is set, the refusal suggests `detach --drain` for this cluster.
+    pub cluster_to_drain: Option<&'a str>,
+    /// The command or annotation that overrides the rule.
+    pub how_to_force: &'a str,
+}
+
+/// Refuses the disruption of a cluster or a copy, unless `uses` is empty. The refusal's message
+/// begins with `subject`, such as `cluster "prod"`.
+pub(super) fn require_unused(
     subject: &str,
-    how: Disruption,
+    disruption: Disruption,
     uses: &[Use],
-    cluster_to_drain: Option<&str>,
-    force_advice: &str,
+    advice: Advice<'_>,
 ) -> Result<(), Refusal> {
     let count = match uses.len() {
         0 => return Ok(()),
         1 => "1 object".to_owned(),
         total => format!("{total} objects"),
     };
-    let what = format!(
+    let reason = format!(
         "{subject} is in use by {count} ({}){}",
         first_few(uses, MOST_OBJECTS_LISTED),
-        how.consequence(),
+        disruption.consequence(),
     );
-    let mut ways_out = vec![match cluster_to_drain {
-        Some(cluster) => format!(
-            "To retire the cluster, run `kubectl fleet detach {cluster} --drain`; --keep-workloads leaves its workloads running"
+    Err(Rule::InUse.refuse_with(reason, ways_out(uses, advice)))
+}
+
+/// Lists the safest way out first, and overriding the rule last.
+fn ways_out(uses: &[Use], advice: Advice<'_>) -> Vec<WayOut> {
+    let mut ways = vec![match advice.cluster_to_drain {
+        Some(cluster) => WayOut::to(
+            "retire the cluster",
+            format!(
+                "run `kubectl fleet detach {cluster} --drain`; --keep-workloads leaves its workloads running"
+            ),
         ),
-        None => "To make this change, first move those objects elsewhere".to_owned(),
+        None => WayOut::to("make this change", "first move those objects elsewhere"),
     }];
     for &tool in Tool::ALL {
-        let of_tool = Vec::from_iter(uses.iter().filter(|it| it.user.tool() == Some(tool)));
-        if !of_tool.is_empty() {
-            ways_out.extend((tool.description().removal_advice)(&of_tool));
+        let uses_by_tool = Vec::from_iter(uses.iter().filter(|it| it.object.tool() == Some(tool)));
+        if !uses_by_tool.is_empty() {
+            ways.extend((tool.description().removal_advice)(&uses_by_tool));
         }
     }
-    ways_out.push(format!(
-        "To cut those objects off, if you have the role fleet-force-detach, {force_advice}"
+    ways.push(WayOut::to(
+        "cut those objects off",
+        format!(
+            "if you have the role fleet-force-detach, {}",
+            advice.how_to_force
+        ),
     ));
-    Err(Rule::InUse.refuse_with(what, ways_out))
+    ways
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::usage::User;
+    use crate::usage::ObjectId;
 
     #[test]
-    fn a_refusal_names_the_first_users_and_the_total() {
+    fn a_refusal_names_the_first_objects_and_the_total() {
         assert_eq!(require_cluster_unused("c", Disruption::Delete, &[]), Ok(()));
         let uses = ["a", "b", "c", "d", "e", "f", "g"].map(|name| Use {
-            user: User {
+            object: ObjectId {
                 kind: "Job".into(),
                 namespace: None,
                 name: name.into(),

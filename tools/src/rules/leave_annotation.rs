@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 use fleet_core::keys::annotation::LEAVE;
 use fleet_core::labels::Labels;
-use fleet_core::text::printable;
+use fleet_core::rules::WayOut;
 use jiff::Timestamp;
 
 /// Each set, with its stamp or `""`.
@@ -33,11 +33,11 @@ pub(crate) fn granted<'a>(old: &'a Labels, new: &'a Labels) -> BTreeSet<&'a str>
 }
 
 /// The way out of a refusal over `sets`, which [`sets_named_in_refusal`] reads back.
-pub(crate) fn way_to_leave(cluster: &str, sets: &str) -> String {
-    format!(
-        "To remove them, run `kubectl fleet label {} … --force`, or in the same write annotate it {LEAVE}={sets}",
-        printable(cluster)
-    )
+pub(crate) fn way_to_leave(cluster: &str, sets: &str) -> WayOut {
+    let action = format!(
+        "run `kubectl fleet label {cluster} … --force`, or in the same write annotate it {LEAVE}={sets}"
+    );
+    WayOut::to("remove them", action)
 }
 
 /// Extracts the sets from the text of the webhook's refusal. The plugin needs this for a user who

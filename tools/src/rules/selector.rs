@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fleet_core::{
     keys::annotation::LEAVE,
     labels::Labels,
-    rules::{Refusal, Rule},
+    rules::{Refusal, Rule, WayOut},
     text::{first_few, printable},
 };
 
@@ -57,24 +57,25 @@ pub fn require_application_sets_acknowledged(
         printable(subject),
         first_few(&sets, MOST_OBJECTS_LISTED),
         first_few(
-            &Vec::from_iter(deleted.iter().map(|it| &it.user)),
+            &Vec::from_iter(deleted.iter().map(|it| &it.object)),
             MOST_OBJECTS_LISTED
         ),
     );
     let mut generated = deleted.iter().filter_map(|it| it.generated.as_ref());
-    let keep = if generated.all(|it| it.is_set_preserving) {
-        format!(
-            "To keep them, first remove the finalizer {RESOURCES_FINALIZER} from the set's template"
-        )
+    let how_to_keep = if generated.all(|it| it.is_set_preserving) {
+        format!("first remove the finalizer {RESOURCES_FINALIZER} from the set's template")
     } else {
-        "To keep them, first set spec.syncPolicy.preserveResourcesOnDeletion on the set".to_owned()
+        "first set spec.syncPolicy.preserveResourcesOnDeletion on the set".to_owned()
     };
+    let keep = WayOut::to("keep them", how_to_keep);
     let leave = sets.join(",");
     let remove = match edited {
         EditedSecret::Cluster(cluster) => way_to_leave(cluster, &leave),
-        EditedSecret::CopyOf(cluster) => format!(
-            "To remove them, annotate the Secret of cluster \"{}\" {LEAVE}={leave}, followed by a comma and the time",
-            printable(cluster)
+        EditedSecret::CopyOf(cluster) => WayOut::to(
+            "remove them",
+            format!(
+                "annotate the Secret of cluster \"{cluster}\" {LEAVE}={leave}, followed by a comma and the time"
+            ),
         ),
     };
     Err(Rule::Selector.refuse_with(what, [keep, remove]))

@@ -16,7 +16,11 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube_core::ResourceExt;
 
-use super::{EditedSecret, in_use::refuse_if_used, require_application_sets_acknowledged};
+use super::{
+    EditedSecret,
+    in_use::{Advice, require_unused},
+    require_application_sets_acknowledged,
+};
 use crate::{
     Tool,
     argocd::{ApplicationSet, ArgoCluster, ArgoCopy, ArgoEdit, holds_argocds_token},
@@ -273,8 +277,11 @@ impl SecretWrite<'_> {
         let force = format!("annotate it {FORCE_DETACH_UNTIL}={until}");
         let name = self.guarded_name();
         let is_argocds = self.is_guarded && cluster_of(self.secret).is_none();
-        let cluster_to_drain = Some(&*name).filter(|_| is_argocds && how == Disruption::Delete);
-        refuse_if_used(&self.subject(), how, uses, cluster_to_drain, &force)
+        let advice = Advice {
+            cluster_to_drain: Some(&*name).filter(|_| is_argocds && how == Disruption::Delete),
+            how_to_force: &force,
+        };
+        require_unused(&self.subject(), how, uses, advice)
     }
 }
 

@@ -4,7 +4,7 @@
 use fleet_core::{
     json::Node,
     keys::annotation::ALLOW_DELETE,
-    rules::{Refusal, Rule},
+    rules::{Refusal, Rule, WayOut},
     text::{printable, shortened},
 };
 use jiff::{SignedDuration, Timestamp};
@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::{
     argocd::ApplicationSet,
-    usage::{Kind, User},
+    usage::{Kind, ObjectId},
     workloads::{ClusterRef, Marks, Owner, Target},
 };
 
@@ -60,7 +60,7 @@ impl Allowance {
 /// An object whose deletion would remove workloads, and that does not itself allow that.
 #[derive(Debug)]
 pub struct Removal {
-    pub user: User,
+    pub user: ObjectId,
     pub targets: Vec<Target>,
     /// Its allowance counts too.
     pub owner: Option<Owner>,
@@ -153,14 +153,17 @@ impl HeldRemoval<'_> {
 
         // A set puts its Application's finalizer back, so a patch would not last.
         let keep = match via {
-            DeletedObject::Itself if is_generated => Some(format!(
-                "To keep them, see to it that ApplicationSet {namespace}/{owner} generates it"
+            DeletedObject::Itself if is_generated => Some(WayOut::to(
+                "keep them",
+                format!("see to it that ApplicationSet {namespace}/{owner} generates it"),
             )),
-            _ if is_generated => Some(format!(
-                "To keep them and their Applications, run: kubectl delete {set} --cascade=orphan"
+            _ if is_generated => Some(WayOut::to(
+                "keep them and their Applications",
+                format!("run: kubectl delete {set} --cascade=orphan"),
             )),
             _ => (keep_workloads_patch.as_ref()).map(|patch| {
-                format!("To keep them, first run: kubectl patch {itself} --type merge -p '{patch}'")
+                let action = format!("first run: kubectl patch {itself} --type merge -p '{patch}'");
+                WayOut::to("keep them", action)
             }),
         };
         // An annotation on a set makes Argo CD retry at once, and also counts for the garbage collector.
@@ -176,12 +179,12 @@ impl HeldRemoval<'_> {
             }
             DeletedObject::Crd(crd) => ("", format!("crd {crd}")),
         };
-        let remove = format!(
-            "To remove them{reach}, first run: kubectl annotate {annotated} --overwrite {ALLOW_DELETE}={}",
+        let allow = format!(
+            "first run: kubectl annotate {annotated} --overwrite {ALLOW_DELETE}={}",
             suggested_time(now)
         );
-        let safe = |line: String| printable(&line).into_owned();
-        Rule::Workloads.refuse_with(safe(what), keep.into_iter().chain([remove]).map(safe))
+        let remove = WayOut::to(format!("remove them{reach}"), allow);
+        Rule::Workloads.refuse_with(printable(&what).into(), keep.into_iter().chain([remove]))
     }
 }
 
@@ -203,9 +206,8 @@ pub fn refuse_while_draining(
         return Ok(());
     }
     let what = format!("cluster \"{cluster}\" is being drained, so it takes no new Application");
-    let way_out =
-        "To deploy there, wait until three minutes after `kubectl fleet detach --drain` has ended";
-    Err(Rule::Draining.refuse_with(what, [way_out.to_owned()]))
+    let wait = "wait until three minutes after `kubectl fleet detach --drain` has ended";
+    Err(Rule::Draining.refuse_with(what, [WayOut::to("deploy there", wait)]))
 }
 
 #[cfg(test)]

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::User;
+use super::ObjectId;
 use super::digests::{Digests, FEW_NAMES};
 use crate::argocd::{Address, ArgoCluster};
 use crate::kubevela::addon_of;
 
 #[derive(Clone, Debug)]
 pub struct Entry {
-    pub user: Arc<User>,
+    pub user: Arc<ObjectId>,
     /// The resource version that was read.
     pub version: Box<str>,
     /// The length of the object's JSON.
@@ -64,7 +64,7 @@ pub(crate) enum Role {
     /// The Application of a KubeVela add-on. Its trackers do not count, and only it shows that they
     /// are an add-on's.
     Addon,
-    TrackerOf(Arc<User>),
+    TrackerOf(Arc<ObjectId>),
     Generated(Generated),
     ArgoCluster(Arc<ArgoCluster>),
 }
@@ -72,7 +72,7 @@ pub(crate) enum Role {
 /// An Argo CD Application that an ApplicationSet owns.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Generated {
-    pub set: Arc<User>,
+    pub set: Arc<ObjectId>,
     /// Whether it has the finalizer that deletes its workloads with it.
     pub cascades: bool,
     /// Whether the set has `preserveResourcesOnDeletion`. Only a verdict that has read the set knows.
@@ -96,5 +96,5 @@ pub enum Key {
     /// The cluster that one of Argo CD's Secrets is a copy of.
     CopyOf(Box<str>),
     /// The ApplicationSet that owns an Argo CD Application.
-    GeneratedBy(Arc<User>),
+    GeneratedBy(Arc<ObjectId>),
 }

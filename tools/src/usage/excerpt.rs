@@ -7,18 +7,18 @@ use std::sync::Arc;
 
 use super::entry::Role;
 use super::lookup::Found;
-use super::user::User;
+use super::object_id::ObjectId;
 
 /// Excerpts of several sources can be collected into one.
 #[derive(Default)]
 pub struct Excerpt {
-    pub(super) users: Vec<(Arc<User>, Option<Role>)>,
+    pub(super) users: Vec<(Arc<ObjectId>, Option<Role>)>,
     /// The Applications of KubeVela's add-ons.
-    pub(super) addons: Vec<Arc<User>>,
+    pub(super) addons: Vec<Arc<ObjectId>>,
 }
 
 /// Whether an object with this role is a user. An add-on's tracker is none.
-fn counts(role: Option<&Role>, is_addon: impl Fn(&User) -> bool) -> bool {
+fn counts(role: Option<&Role>, is_addon: impl Fn(&ObjectId) -> bool) -> bool {
     !matches!(role, Some(Role::TrackerOf(owner)) if is_addon(owner))
 }
 
@@ -36,7 +36,11 @@ impl FromIterator<Self> for Excerpt {
 impl From<Excerpt> for Found {
     fn from(Excerpt { users, mut addons }: Excerpt) -> Self {
         addons.sort_unstable();
-        let is_addon = |owner: &User| addons.binary_search_by(|it| User::cmp(it, owner)).is_ok();
+        let is_addon = |owner: &ObjectId| {
+            addons
+                .binary_search_by(|it| ObjectId::cmp(it, owner))
+                .is_ok()
+        };
         let mut found = Self::default();
         for (user, role) in users {
             if counts(role.as_ref(), is_addon) {

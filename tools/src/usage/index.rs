@@ -7,18 +7,18 @@ use super::digests::Digests;
 use super::entry::{Entry, Key, Role};
 use super::excerpt::Excerpt;
 use super::lookup::{Found, Lookup, UsageUnknown};
-use super::user::User;
+use super::object_id::ObjectId;
 
 /// The users of every cluster.
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
-    by_key: HashMap<Key, BTreeSet<Arc<User>>>,
+    by_key: HashMap<Key, BTreeSet<Arc<ObjectId>>>,
     /// The objects whose clusters are too many for `by_key`.
-    wide: HashMap<Arc<User>, Digests>,
+    wide: HashMap<Arc<ObjectId>, Digests>,
     /// The Applications of KubeVela's add-ons.
-    addons: HashSet<Arc<User>>,
+    addons: HashSet<Arc<ObjectId>>,
     /// Of the other objects that have one.
-    roles: HashMap<Arc<User>, Role>,
+    roles: HashMap<Arc<ObjectId>, Role>,
 }
 
 impl Usage {
@@ -36,7 +36,7 @@ impl Usage {
     }
 
     /// All that bears on `keys`, from the objects that `keep` accepts.
-    pub fn excerpt(&self, keys: &[Key], keep: impl Fn(&User) -> bool) -> Excerpt {
+    pub fn excerpt(&self, keys: &[Key], keep: impl Fn(&ObjectId) -> bool) -> Excerpt {
         let users = keys.iter().filter_map(|key| self.by_key.get(key)).flatten();
         let is_among = |digests: &Digests| {
             (keys.iter()).any(|key| matches!(key, Key::Cluster(name) if digests.contains(name)))
@@ -114,7 +114,7 @@ mod tests {
 
     fn entry(name: &str, clusters: &[&str]) -> Entry {
         Entry {
-            user: Arc::new(User {
+            user: Arc::new(ObjectId {
                 kind: "Application".into(),
                 namespace: Some("shop".into()),
                 name: name.into(),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fleet_core::{json::Node, keys::LOCAL};
 
-use super::{Key, Role, User};
+use super::{Key, ObjectId, Role};
 use crate::workloads::Workloads;
 
 const MAX_NAMES: usize = 10_000;
@@ -55,17 +55,17 @@ impl Kind {
     }
 
     /// Which object this is, and what it has deployed. `registry` is the registry namespace.
-    pub fn read_workloads(&self, json: Node<'_>, registry: &str) -> (User, Workloads) {
+    pub fn read_workloads(&self, json: Node<'_>, registry: &str) -> (ObjectId, Workloads) {
         let metadata = json.get("metadata");
-        let (user, _) = User::of(&self.name.into(), metadata);
+        let id = ObjectId::read(&self.name.into(), metadata);
         let object = Object {
             json,
             labels: metadata.get("labels"),
-            user: &user,
-            is_in_registry_namespace: user.namespace.as_deref() == Some(registry),
+            id: &id,
+            is_in_registry_namespace: id.namespace.as_deref() == Some(registry),
         };
         let workloads = self.workloads.map(|read| read(object));
-        (user, workloads.unwrap_or_default())
+        (id, workloads.unwrap_or_default())
     }
 }
 
@@ -93,7 +93,7 @@ pub enum Scope {
 pub struct Object<'a> {
     pub json: Node<'a>,
     pub labels: Node<'a>,
-    pub user: &'a User,
+    pub id: &'a ObjectId,
     /// Whether it was read for an entry in the registry namespace, beside the clusters' own Secrets.
     pub is_in_registry_namespace: bool,
 }
@@ -113,6 +113,13 @@ impl References {
         let is_member = (1..=MAX_NAME_BYTES).contains(&name.len()) && name != LOCAL;
         if is_member && self.clusters.len() <= MAX_NAMES && !self.clusters.contains(name) {
             self.clusters.insert(name.into());
+        }
+    }
+
+    /// Adds a Secret in the registry namespace, which may or may not be a cluster.
+    pub fn add_registry_secret(&mut self, name: &str) {
+        if name.len() <= MAX_NAME_BYTES {
+            self.keys.push(Key::RegistrySecret(name.into()));
         }
     }
 

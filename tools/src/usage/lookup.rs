@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Generated, Key, Role, User};
+use super::{Generated, Key, ObjectId, Role};
 use crate::argocd::{Address, ArgoCluster};
 use crate::integrations::BrokenIntegrations;
 use crate::tool::{Description, Tool};
@@ -34,32 +34,32 @@ impl From<BrokenIntegrations> for UsageUnknown {
     }
 }
 
-/// A user, with the ApplicationSet that would make it again if it were deleted.
+/// An object that uses a cluster, with the ApplicationSet that would make it again if it were deleted.
 #[derive(Clone, Debug)]
 pub struct Use {
-    pub user: Arc<User>,
+    pub object: Arc<ObjectId>,
     pub(crate) generated: Option<Generated>,
 }
 
 impl PartialEq for Use {
     fn eq(&self, other: &Self) -> bool {
-        self.user == other.user
+        self.object == other.object
     }
 }
 
 impl Use {
-    pub(crate) fn is_generated_by(&self, set: &User) -> bool {
+    pub(crate) fn is_generated_by(&self, set: &ObjectId) -> bool {
         self.generated.as_ref().is_some_and(|it| *it.set == *set)
     }
 
     pub fn is_in(&self, tool: Tool, namespace: &str) -> bool {
-        self.user.tool() == Some(tool) && self.user.namespace.as_deref() == Some(namespace)
+        self.object.tool() == Some(tool) && self.object.namespace.as_deref() == Some(namespace)
     }
 
     /// What becomes of it when its cluster is detached by force, and what to do.
     pub fn forced_detach_advice(&self) -> &'static str {
         let description = self
-            .user
+            .object
             .tool()
             .map_or(&Description::EMPTY, Tool::description);
         description.forced_detach_advice
@@ -69,8 +69,8 @@ impl Use {
 impl fmt::Display for Use {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.generated {
-            Some(Generated { set, .. }) => write!(f, "{} of {set}", self.user),
-            None => self.user.fmt(f),
+            Some(Generated { set, .. }) => write!(f, "{} of {set}", self.object),
+            None => self.object.fmt(f),
         }
     }
 }
@@ -87,18 +87,18 @@ impl Found {
         self.uses.is_empty() && self.argo_clusters.is_empty()
     }
 
-    pub(super) fn push(&mut self, user: Arc<User>, role: Option<Role>) {
+    pub(super) fn push(&mut self, object: Arc<ObjectId>, role: Option<Role>) {
         let generated = match role {
             Some(Role::ArgoCluster(cluster)) => return self.argo_clusters.push(cluster),
             Some(Role::Generated(generated)) => Some(generated),
             _ => None,
         };
-        self.uses.push(Use { user, generated });
+        self.uses.push(Use { object, generated });
     }
 
     pub(super) fn sorted(mut self) -> Self {
-        self.uses.sort_by(|a, b| a.user.cmp(&b.user));
-        self.uses.dedup_by(|a, b| a.user == b.user);
+        self.uses.sort_by(|a, b| a.object.cmp(&b.object));
+        self.uses.dedup_by(|a, b| a.object == b.object);
         self
     }
 }

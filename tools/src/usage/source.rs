@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use fleet_core::{json::Node, policy::Policy};
 use serde_json_path::JsonPath;
 
-use super::{Entry, Kind, Object, References, Scope, User, rule};
+use super::{Entry, Kind, Object, ObjectId, References, Scope, rule};
 use crate::{Tool, integrations::Integrations};
 
 /// A resource whose objects can name clusters. Its CRD may or may not be installed.
@@ -113,11 +113,11 @@ impl Source {
     /// Reads one object. `kind` is what messages call it.
     pub fn entry(&self, kind: &Arc<str>, json: Node<'_>) -> Entry {
         let metadata = json.get("metadata");
-        let (user, version) = User::of(kind, metadata);
+        let (user, version) = ObjectId::read_with_version(kind, metadata);
         let object = Object {
             json,
             labels: metadata.get("labels"),
-            user: &user,
+            id: &user,
             is_in_registry_namespace: self.is_in_registry_namespace,
         };
         let mut found = References::default();

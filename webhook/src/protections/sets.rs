@@ -14,7 +14,7 @@ use fleet_core::json::Node;
 use fleet_core::name::{is_dns_label, is_dns_subdomain};
 use fleet_tools::argocd::ApplicationSet;
 use fleet_tools::rules::Allowance;
-use fleet_tools::usage::User;
+use fleet_tools::usage::ObjectId;
 use fleet_tools::workloads::Owner;
 use futures::StreamExt;
 use http::StatusCode;
@@ -96,7 +96,7 @@ impl Sets {
     pub async fn get(
         &self,
         client: &Client,
-        application: &User,
+        application: &ObjectId,
         owner: &Owner,
     ) -> Result<Set, ApiError> {
         let (known, is_current) = {

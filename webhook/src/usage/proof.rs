@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use fleet_client::watch::{Change, NotCaughtUp, Position, catch_up};
 use fleet_registry::usage::Collection;
-use fleet_tools::usage::{Excerpt, Key, UsageUnknown, User};
+use fleet_tools::usage::{Excerpt, Key, ObjectId, UsageUnknown};
 use kube::Client;
 use tokio::time::{Instant, timeout};
 
@@ -29,14 +29,14 @@ const PAUSE: Duration = Duration::from_secs(60);
 pub struct Proof {
     reflector: Arc<Reflector>,
     generation: u64,
-    changed: HashSet<User>,
+    changed: HashSet<ObjectId>,
     /// Those of `changed` that still exist.
     newer: Table,
 }
 
 impl Proof {
     pub fn excerpt(&self, keys: &[Key]) -> Result<Excerpt, UsageUnknown> {
-        let is_unchanged = |user: &User| !self.changed.contains(user);
+        let is_unchanged = |user: &ObjectId| !self.changed.contains(user);
         let older = self.reflector.read(|table| {
             if table.generation != self.generation {
                 let reason = "its cache was just dropped";
@@ -136,7 +136,7 @@ impl Prover {
         let replay = catch_up(client, from, &one_object, |change| match change {
             Change::Apply(object) => {
                 let entry = collection.entry(object);
-                changed.insert(User::clone(&entry.user));
+                changed.insert(ObjectId::clone(&entry.user));
                 newer.apply(entry);
             }
             Change::Delete(object) => {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use fleet_tools::usage::{Entry, Excerpt, Key, Usage, UsageUnknown, User};
+use fleet_tools::usage::{Entry, Excerpt, Key, ObjectId, Usage, UsageUnknown};
 
 /// What an object adds to the time of a list apart from its size, in bytes that take as long.
 const OVERHEAD_BYTES: usize = 2048;
@@ -19,9 +19,9 @@ pub enum AddonTrackers {
 pub struct Table {
     /// How often the reflector has started over.
     pub generation: u64,
-    entries: HashMap<Arc<User>, Entry>,
+    entries: HashMap<Arc<ObjectId>, Entry>,
     usage: Usage,
-    unreadable: BTreeMap<Arc<User>, UsageUnknown>,
+    unreadable: BTreeMap<Arc<ObjectId>, UsageUnknown>,
     bytes: usize,
 }
 
@@ -36,7 +36,7 @@ impl Table {
         self.entries.insert(user, entry);
     }
 
-    pub fn remove(&mut self, user: &User) {
+    pub fn remove(&mut self, user: &ObjectId) {
         if let Some(old) = self.entries.remove(user) {
             self.usage.remove(&old);
             self.unreadable.remove(user);
@@ -44,7 +44,7 @@ impl Table {
         }
     }
 
-    pub fn get(&self, user: &User) -> Option<&Entry> {
+    pub fn get(&self, user: &ObjectId) -> Option<&Entry> {
         self.entries.get(user)
     }
 
@@ -73,7 +73,7 @@ impl Table {
     pub fn excerpt(
         &self,
         keys: &[Key],
-        keep: impl Fn(&User) -> bool,
+        keep: impl Fn(&ObjectId) -> bool,
     ) -> Result<Excerpt, UsageUnknown> {
         match self.unreadable.iter().find(|(user, _)| keep(user)) {
             Some((_, unknown)) => Err(unknown.clone()),

@@ -196,7 +196,7 @@ async fn was_deployed(
     name: &str,
     report: &mut Report,
 ) -> Result<bool> {
-    let hook = hooks.get("clusters.kubectl-fleet.dev");
+    let hook = hooks.get(Hooks::CLUSTERS);
     if hook.is_none_or(|hook| hook.client_config.service.is_none()) {
         return Ok(false);
     }

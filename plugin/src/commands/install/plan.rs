@@ -83,7 +83,7 @@ impl Plan {
     }
 
     pub async fn roll_out(&self, hub: &Registry, deadline: Deadline) -> Result<()> {
-        let changes = self.put_servers(hub, DryRun::None, deadline).await?;
+        let changes = self.put_servers(hub, DryRun::Off, deadline).await?;
         let deployments: Vec<_> = (self.servers.iter().zip(changes))
             .filter(|(manifest, _)| manifest["kind"] == "Deployment")
             .filter_map(|(manifest, change)| Some((manifest["metadata"]["name"].as_str()?, change)))
@@ -109,9 +109,7 @@ impl Plan {
         for entry in Entry::all(&self.file.integrations).filter(|it| !it.needs().hooks.is_empty()) {
             hooks::confirm_guard(hub, entry, deadline).await?;
         }
-        deadline
-            .run(self.remove_unwanted(hub, DryRun::None))
-            .await?;
+        deadline.run(self.remove_unwanted(hub, DryRun::Off)).await?;
         for deployment in &deployments {
             wait(deployment).await?;
         }
@@ -152,7 +150,7 @@ impl Plan {
         for manifest in self.servers.iter().filter(is_the_webhooks) {
             let object = Object::new(&hub.client, manifest)?;
             if object.get().await?.is_none() {
-                apply::remove(&hub.client, &self.configurations, DryRun::None).await?;
+                apply::remove(&hub.client, &self.configurations, DryRun::Off).await?;
                 bail!(
                     "{object} was deleted meanwhile, as by an uninstall; run the one that you meant again. {HOOKS_ARE_OFF}"
                 );

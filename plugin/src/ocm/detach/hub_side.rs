@@ -28,7 +28,7 @@ pub async fn record_member(hub: &Hub<'_>, cluster: &Cluster) -> Result<()> {
     let namespaces = Api::<Namespace>::all(hub.client.clone());
     let patch = Patch::Merge(json!({"metadata": {"annotations": {CLUSTER_ID: cluster.id()}}}));
     let patched = namespaces
-        .patch_metadata(cluster.name(), &DryRun::None.patch(), &patch)
+        .patch_metadata(cluster.name(), &DryRun::Off.patch(), &patch)
         .await;
     optional(patched).context("cannot record the member on its namespace")?;
     Ok(())
@@ -96,7 +96,7 @@ async fn lift(api: &Api<DynamicObject>, object: &PartialObjectMeta<DynamicObject
     }));
     let name = object.name_any();
     found(
-        api.patch_metadata(&name, &DryRun::None.patch(), &patch)
+        api.patch_metadata(&name, &DryRun::Off.patch(), &patch)
             .await,
     )
     .with_context(|| format!("cannot lift the agent's finalizer from {name}"))?;

@@ -41,7 +41,7 @@ pub(crate) enum Place {
 }
 
 /// What one Secret holds.
-pub(crate) struct Holding {
+pub(crate) struct IndexedSecret {
     pub name: String,
     pub revision: Option<Revision>,
     /// The UID of a minted token's account, and the name of its Secret on the member.
@@ -50,7 +50,7 @@ pub(crate) struct Holding {
     pub copy: Option<(Tool, String)>,
 }
 
-type ByName = HashMap<String, Arc<Holding>>;
+type ByName = HashMap<String, Arc<IndexedSecret>>;
 
 /// Has every change up to `version`.
 #[derive(Clone)]
@@ -72,9 +72,9 @@ struct Index {
 
 /// An index for each place. A command fills them as it asks, and a controller [follows](Self::follow).
 #[derive(Default)]
-pub struct Holdings(Mutex<HashMap<Place, Arc<Index>>>);
+pub struct TokenIndex(Mutex<HashMap<Place, Arc<Index>>>);
 
-impl Holdings {
+impl TokenIndex {
     /// Keeps the indexes of the registry and of the namespaces that are published to, without end.
     pub async fn follow(&self, policy: &Follower) {
         // It does not resume, since versions stand for other changes once etcd has been restored.
@@ -114,8 +114,8 @@ impl Holdings {
         &self,
         registry: &Registry,
         place: Place,
-        is_wanted: impl Fn(&Holding) -> bool,
-    ) -> kube::Result<Vec<Arc<Holding>>> {
+        is_wanted: impl Fn(&IndexedSecret) -> bool,
+    ) -> kube::Result<Vec<Arc<IndexedSecret>>> {
         let index = Arc::clone(
             (lock(&self.0).entry(place)).or_insert_with_key(|it| Index::new(it.clone(), false)),
         );
@@ -190,7 +190,11 @@ impl Index {
     }
 
     /// `None` if the place must be listed instead.
-    async fn replay(&self, hub: &Client, is_wanted: &impl Fn(&Holding) -> bool) -> Option<ByName> {
+    async fn replay(
+        &self,
+        hub: &Client,
+        is_wanted: &impl Fn(&IndexedSecret) -> bool,
+    ) -> Option<ByName> {
         // The table is read first, so that it has nothing later than the replay will bring.
         let (version, mut found) = {
             let slot = lock(&self.table);
@@ -228,7 +232,7 @@ impl Index {
 }
 
 impl Table {
-    fn new(version: String, all: Vec<Arc<Holding>>) -> Self {
+    fn new(version: String, all: Vec<Arc<IndexedSecret>>) -> Self {
         let by_name = all.into_iter().map(|it| (it.name.clone(), it)).collect();
         Self { version, by_name }
     }
@@ -236,7 +240,7 @@ impl Table {
     fn advance(
         &mut self,
         version: String,
-        changes: impl IntoIterator<Item = (String, Option<Arc<Holding>>)>,
+        changes: impl IntoIterator<Item = (String, Option<Arc<IndexedSecret>>)>,
     ) {
         self.version = version;
         for (name, now) in changes {
@@ -244,13 +248,13 @@ impl Table {
         }
     }
 
-    fn select(&self, is_wanted: &impl Fn(&Holding) -> bool) -> ByName {
+    fn select(&self, is_wanted: &impl Fn(&IndexedSecret) -> bool) -> ByName {
         let wanted = self.by_name.values().filter(|it| is_wanted(it));
         wanted.map(|it| (it.name.clone(), Arc::clone(it))).collect()
     }
 }
 
-fn set(by_name: &mut ByName, name: String, now: Option<Arc<Holding>>) {
+fn set(by_name: &mut ByName, name: String, now: Option<Arc<IndexedSecret>>) {
     match now {
         Some(now) => by_name.insert(name, now),
         None => by_name.remove(&name),
@@ -270,7 +274,7 @@ impl Place {
         })
     }
 
-    async fn read_all(&self, hub: &Client) -> Result<(String, Vec<Arc<Holding>>), ApiError> {
+    async fn read_all(&self, hub: &Client) -> Result<(String, Vec<Arc<IndexedSecret>>), ApiError> {
         let (query, mut all) = (self.query(), Vec::new());
         let version = query.list(hub, |it| all.push(self.read(it))).await?;
         Ok((version, all.into_iter().collect::<Result<_, _>>()?))
@@ -278,7 +282,7 @@ impl Place {
 }
 
 impl Source for Place {
-    type Item = Arc<Holding>;
+    type Item = Arc<IndexedSecret>;
 
     fn name(&self) -> String {
         format!("the tokens in {}", self.namespace())
@@ -299,7 +303,7 @@ impl Source for Place {
                 (token_in(&secret), Tool::of_copy(&secret).zip(cluster))
             }
         };
-        Ok(Arc::new(Holding {
+        Ok(Arc::new(IndexedSecret {
             name: secret.name_any(),
             revision: Revision::of(&secret.metadata).filter(|_| copy.is_none()),
             token: token.map(|it| (it.account_uid, it.secret)),

@@ -1,4 +1,4 @@
-//! An object that names a cluster.
+//! The kind, namespace and name that identify an object on the hub.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use super::Kind;
 use crate::Tool;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub struct User {
+pub struct ObjectId {
     /// With its group, as in `Application.argoproj.io`, unless it is KubeVela's or OCM's.
     pub kind: Arc<str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -18,20 +18,22 @@ pub struct User {
     pub name: Box<str>,
 }
 
-impl User {
-    /// Which object `metadata` belongs to, and its resource version.
-    pub fn of(kind: &Arc<str>, metadata: Node<'_>) -> (Self, Box<str>) {
+impl ObjectId {
+    /// Reads the `namespace` and `name` of an object's metadata, or of a reference to an object.
+    pub fn read(kind: &Arc<str>, json: Node<'_>) -> Self {
+        Self::read_with_version(kind, json).0
+    }
+
+    /// Reads an object's id and its resource version, in one pass over the metadata.
+    pub fn read_with_version(kind: &Arc<str>, metadata: Node<'_>) -> (Self, Box<str>) {
         let fields = metadata.fields(["namespace", "name", "resourceVersion"]);
         let [namespace, name, version] = fields.map(|field| field.text().map(Box::<str>::from));
-        let (kind, name) = (Arc::clone(kind), name.unwrap_or_default());
-        (
-            Self {
-                kind,
-                namespace,
-                name,
-            },
-            version.unwrap_or_default(),
-        )
+        let id = Self {
+            kind: Arc::clone(kind),
+            namespace,
+            name: name.unwrap_or_default(),
+        };
+        (id, version.unwrap_or_default())
     }
 
     /// `None` for an object that only a usage rule of the policy knows.
@@ -47,7 +49,7 @@ impl User {
     }
 }
 
-impl fmt::Display for User {
+impl fmt::Display for ObjectId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.namespace {
             Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),

@@ -1,4 +1,4 @@
-//! What a cluster draws onto itself by joining. No rule refuses that, so this only informs.
+//! Which ApplicationSets will select a cluster once it has joined. This only informs: no rule refuses it.
 
 use fleet_core::{labels::Labels, secret::SecretView};
 
@@ -6,7 +6,7 @@ use crate::{
     Tool,
     argocd::{ApplicationSet, ArgoCluster, ArgoEdit},
     integrations::{Integrations, carried_labels},
-    usage::User,
+    usage::ObjectId,
 };
 
 /// The ApplicationSets that select a cluster with these labels once it is published.
@@ -15,7 +15,7 @@ pub fn application_sets_selecting(
     labels: &Labels,
     integrations: &Integrations,
     sets: &[ApplicationSet],
-) -> Vec<User> {
+) -> Vec<ObjectId> {
     let cluster = SecretView {
         name,
         labels,
@@ -32,7 +32,7 @@ pub fn application_sets_selecting(
             .extend(carried_labels(labels, entry.labels.as_ref()));
         if let Some(arrival) = ArgoEdit::new(None, Some(copy)) {
             let [_, entered] = arrival.moves(sets);
-            selecting.extend(entered.iter().map(|set| User::clone(set)));
+            selecting.extend(entered.iter().map(|set| ObjectId::clone(set)));
         }
     }
     selecting
