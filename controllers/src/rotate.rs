@@ -69,7 +69,7 @@ impl RotateController {
     async fn supervise_tasks(&self, hub: Arc<Hub>) -> anyhow::Result<()> {
         // The policy says which namespace to watch.
         let mut events = watch::secrets(&hub.policy, |secret| TokenInfo::of(&secret));
-        // Before a rotation revokes a token, it asks this index whether any Secret still holds it.
+        // A token is revoked only when no cluster Secret or copy holds it. This index answers that.
         let token_index = Arc::<TokenIndex>::default();
         let mut index_watch = pin!(token_index.follow(&hub.policy));
         let rotator = Rotator {

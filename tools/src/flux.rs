@@ -52,7 +52,7 @@ pub(crate) static DESCRIPTION: Description = Description {
     ],
     format: Some(&FluxCopy),
     removal_advice: |_| {
-        vec![WayOut::to(
+        vec![WayOut::in_order_to(
             "remove a Flux object",
             "delete it and wait until it is gone; to keep its workloads, first set spec.suspend",
         )]
@@ -93,7 +93,7 @@ fn read_workloads(object: Object<'_>) -> Workloads {
         targets: target_cluster(object).into_iter().collect(),
         why_kept: is_suspended.then_some("it is suspended"),
         keep_workloads_patch: Some(json!({"spec": {"suspend": true}})),
-        how_to_keep: "set its spec.suspend, also where it is applied from",
+        how_to_keep: "set its spec.suspend, on the hub and in its source manifest",
         depends_on: dependencies.collect(),
         ..Workloads::default()
     }
@@ -103,14 +103,14 @@ fn read_workloads(object: Object<'_>) -> Workloads {
 fn read_kustomization_workloads(object: Object<'_>) -> Workloads {
     let spec = object.json.get("spec");
     let prunes = spec.get("prune").decode() == Some(true);
-    let why_policy_keeps_them = match spec.get("deletionPolicy").text().as_deref() {
+    let why_deletion_policy_keeps_them = match spec.get("deletionPolicy").text().as_deref() {
         Some("Orphan") => Some("its deletionPolicy is Orphan"),
         // `MirrorPrune`, Flux's default, deletes the workloads only if `prune` is true.
         None | Some("MirrorPrune") if !prunes => Some("it does not prune"),
         _ => None,
     };
     let mut workloads = read_workloads(object);
-    workloads.why_kept = workloads.why_kept.or(why_policy_keeps_them);
+    workloads.why_kept = workloads.why_kept.or(why_deletion_policy_keeps_them);
     workloads
 }
 

@@ -42,7 +42,8 @@ pub struct Rotator {
 }
 
 impl Rotator {
-    /// Returns an error if the hub or the member could not be read, before any work began.
+    /// Work that was tried and failed gives `Ok(Outcome::Failed)`. An `Err` means that no work was
+    /// tried, because the hub or the member could not be read.
     pub async fn attempt(&self, cluster_name: &str, work: Work) -> Result<Outcome> {
         let started = Instant::now();
         let mut registry = self.hub.registry();
@@ -63,17 +64,16 @@ impl Rotator {
             return Ok(Outcome::Done);
         }
 
-        let token_name = &token.secret_name;
         let (result, success_note) = match work {
             Work::Rotation => (
                 self.rotate(&registry, &cluster).await,
-                format!("replaced its token {token_name}"),
+                format!("replaced its token {}", token.name),
             ),
             Work::Cleanup => match self.find_earlier_token(&registry, &cluster).await? {
                 None => return Ok(Outcome::Done),
                 Some(earlier) => (
                     (earlier.revoke().await).context("its earlier token is not revoked"),
-                    format!("finished the rotation to its token {token_name}"),
+                    format!("finished the rotation to its token {}", token.name),
                 ),
             },
         };
@@ -171,13 +171,13 @@ async fn reason_to_skip(
     token: &TokenInfo,
 ) -> Result<Option<String>> {
     let name = cluster.name();
-    Ok(if let Some(tool) = &token.managed_by {
+    Ok(if let Some(writer) = &token.other_writer {
         Some(format!(
-            "{tool} writes this Secret, and would put the revoked token back; renew it there"
+            "{writer} writes this Secret, and would put the revoked token back; renew it there"
         ))
     } else if !rotate::was_minted_for_this_hub(registry, cluster).await? {
         Some(format!(
-            "it was not minted under this hub's id; if it comes from another hub's backup, run `kubectl fleet rotate {name}`, and otherwise detach it and join again"
+            "it was not minted under this hub's id; if the cluster comes from another hub's backup, run `kubectl fleet rotate {name}`, and otherwise detach the cluster and join it again"
         ))
     } else {
         None

@@ -31,13 +31,14 @@ pub struct Scheduler {
     cleanup_permits: Semaphore,
 }
 
-/// A rotation or a cleanup of one token. A task does not repeat the job that it last finished.
+/// A rotation or a cleanup of one token. A task skips a job that equals the last one it finished.
 #[derive(PartialEq)]
 struct Job {
     work: Work,
-    token_secret_name: String,
-    /// A token that another tool manages is skipped. If that changes, it needs a new job.
-    managed_by: Option<String>,
+    token_name: String,
+    /// A program such as Helm that writes the cluster Secret, which forbids a rotation. The field is
+    /// only compared, so that the task tries again when that program stops writing the Secret.
+    other_writer: Option<String>,
 }
 
 impl Scheduler {
@@ -73,8 +74,8 @@ impl Scheduler {
             };
             let job = Job {
                 work,
-                token_secret_name: token.secret_name,
-                managed_by: token.managed_by,
+                token_name: token.name,
+                other_writer: token.other_writer,
             };
             if last_finished_job.as_ref() != Some(&job) {
                 match self.wait_and_attempt(&cluster_name, work).await {

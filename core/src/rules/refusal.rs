@@ -63,7 +63,7 @@ pub struct WayOut(String);
 
 impl WayOut {
     /// Reads "To `goal`, `action`".
-    pub fn to(goal: impl Display, action: impl Display) -> Self {
+    pub fn in_order_to(goal: impl Display, action: impl Display) -> Self {
         Self(printable(&format!("{goal}, {action}")).into_owned())
     }
 }

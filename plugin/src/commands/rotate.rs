@@ -90,7 +90,7 @@ impl Rotate {
                 return report("unchanged", "unchanged");
             }
             if let Some(owner) = token
-                .and_then(|token| token.managed_by)
+                .and_then(|token| token.other_writer)
                 .filter(|_| !self.force)
             {
                 return Err(Error::WrittenByAnother(owner).into());
@@ -124,7 +124,7 @@ impl Rotate {
             return self.all || self.older_than.is_some();
         };
         if let Some(owner) = token
-            .managed_by
+            .other_writer
             .as_ref()
             .filter(|_| self.all && !self.force)
         {

@@ -120,7 +120,7 @@ impl Record {
 
     /// The tool that would write the stored token again, if that is a minted one.
     pub fn other_writer(&self) -> Option<String> {
-        crate::rotate::TokenInfo::of(self.stored.as_ref()?)?.managed_by
+        crate::rotate::TokenInfo::of(self.stored.as_ref()?)?.other_writer
     }
 
     pub fn wanted(&self) -> SecretView<'_> {

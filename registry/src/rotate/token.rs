@@ -18,11 +18,11 @@ const OWNERS_MARKS: [(&str, &str); 3] = [
 
 #[derive(Clone, PartialEq)]
 pub struct TokenInfo {
-    /// The name of its Secret on the member.
-    pub secret_name: String,
+    /// A token goes by the name of its Secret on the member.
+    pub name: String,
     pub created: Timestamp,
     /// The tool, such as Helm or Terraform, that writes the cluster's Secret, if there is one.
-    pub managed_by: Option<String>,
+    pub other_writer: Option<String>,
     /// Only compared: a new health verdict makes this a changed `TokenInfo`, so a member that recovers
     /// is tried again at once.
     health: Option<String>,
@@ -38,9 +38,9 @@ impl TokenInfo {
         let recorded = view.annotation(annotation::TOKEN_CREATED);
         let recorded = recorded.and_then(|created| created.parse().ok());
         Some(Self {
-            secret_name: Minted::of(view)?.secret,
+            name: Minted::of(view)?.secret,
             created: recorded.or(secret.creation_timestamp().map(|time| time.0))?,
-            managed_by: other_writer(secret, &[data::TOKEN]),
+            other_writer: other_writer(secret, &[data::TOKEN]),
             health: view.annotation(annotation::HEALTH).map(str::to_owned),
         })
     }

@@ -85,13 +85,13 @@ pub(super) fn removal_advice(applications: &[&Use]) -> Vec<WayOut> {
     let sets = Vec::from_iter(BTreeSet::from_iter(generated.map(|it| &it.set)));
     let mut ways = Vec::new();
     if !sets.is_empty() {
-        ways.push(WayOut::to(
+        ways.push(WayOut::in_order_to(
             format!("move it off {}", first_few(&sets, MOST_OBJECTS_LISTED)),
             "take it out of the generators; spec.syncPolicy.preserveResourcesOnDeletion keeps the workloads",
         ));
     }
     if applications.iter().any(|it| it.generated.is_none()) {
-        ways.push(WayOut::to(
+        ways.push(WayOut::in_order_to(
             "remove an Argo CD Application",
             "run `argocd app delete`; --cascade=false keeps its workloads",
         ));

@@ -211,7 +211,7 @@ pub(super) fn application_workloads(application: Object<'_>) -> Workloads {
         keep_workloads_patch: Some(json!({"metadata": {"finalizers": others}})),
         how_to_keep: match set_of(metadata) {
             Some(_) => "set spec.syncPolicy.preserveResourcesOnDeletion on its set",
-            None => "take its resources finalizer off, also where it is applied from",
+            None => "take its resources finalizer off, on the hub and in its source manifest",
         },
         owner: set_of(metadata),
         wave: wave.and_then(|it| it.trim().parse().ok()).unwrap_or(0),

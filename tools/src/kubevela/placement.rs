@@ -70,7 +70,7 @@ impl Displaced {
             first_few(&self.applications, 5),
             printable(cluster),
         );
-        let keep = WayOut::to("keep them", "first change the Application's selector");
+        let keep = WayOut::in_order_to("keep them", "first change the Application's selector");
         let remove = way_to_leave(cluster, &self.applications.join(","));
         Err(Rule::Selector.refuse_with(what, [keep, remove]))
     }

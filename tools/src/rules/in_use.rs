@@ -78,13 +78,13 @@ pub(super) fn require_unused(
 /// Lists the safest way out first, and overriding the rule last.
 fn ways_out(uses: &[Use], advice: Advice<'_>) -> Vec<WayOut> {
     let mut ways = vec![match advice.cluster_to_drain {
-        Some(cluster) => WayOut::to(
+        Some(cluster) => WayOut::in_order_to(
             "retire the cluster",
             format!(
                 "run `kubectl fleet detach {cluster} --drain`; --keep-workloads leaves its workloads running"
             ),
         ),
-        None => WayOut::to("make this change", "first move those objects elsewhere"),
+        None => WayOut::in_order_to("make this change", "first move those objects elsewhere"),
     }];
     for &tool in Tool::ALL {
         let uses_by_tool = Vec::from_iter(uses.iter().filter(|it| it.object.tool() == Some(tool)));
@@ -92,7 +92,7 @@ fn ways_out(uses: &[Use], advice: Advice<'_>) -> Vec<WayOut> {
             ways.extend((tool.description().removal_advice)(&uses_by_tool));
         }
     }
-    ways.push(WayOut::to(
+    ways.push(WayOut::in_order_to(
         "cut those objects off",
         format!(
             "if you have the role fleet-force-detach, {}",

@@ -37,7 +37,7 @@ pub(crate) fn way_to_leave(cluster: &str, sets: &str) -> WayOut {
     let action = format!(
         "run `kubectl fleet label {cluster} … --force`, or in the same write annotate it {LEAVE}={sets}"
     );
-    WayOut::to("remove them", action)
+    WayOut::in_order_to("remove them", action)
 }
 
 /// Extracts the sets from the text of the webhook's refusal. The plugin needs this for a user who

@@ -67,11 +67,11 @@ pub fn require_application_sets_acknowledged(
     } else {
         "first set spec.syncPolicy.preserveResourcesOnDeletion on the set".to_owned()
     };
-    let keep = WayOut::to("keep them", how_to_keep);
+    let keep = WayOut::in_order_to("keep them", how_to_keep);
     let leave = sets.join(",");
     let remove = match edited {
         EditedSecret::Cluster(cluster) => way_to_leave(cluster, &leave),
-        EditedSecret::CopyOf(cluster) => WayOut::to(
+        EditedSecret::CopyOf(cluster) => WayOut::in_order_to(
             "remove them",
             format!(
                 "annotate the Secret of cluster \"{cluster}\" {LEAVE}={leave}, followed by a comma and the time"

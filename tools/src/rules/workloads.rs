@@ -153,17 +153,17 @@ impl HeldRemoval<'_> {
 
         // A set puts its Application's finalizer back, so a patch would not last.
         let keep = match via {
-            DeletedObject::Itself if is_generated => Some(WayOut::to(
+            DeletedObject::Itself if is_generated => Some(WayOut::in_order_to(
                 "keep them",
                 format!("see to it that ApplicationSet {namespace}/{owner} generates it"),
             )),
-            _ if is_generated => Some(WayOut::to(
+            _ if is_generated => Some(WayOut::in_order_to(
                 "keep them and their Applications",
                 format!("run: kubectl delete {set} --cascade=orphan"),
             )),
             _ => (keep_workloads_patch.as_ref()).map(|patch| {
                 let action = format!("first run: kubectl patch {itself} --type merge -p '{patch}'");
-                WayOut::to("keep them", action)
+                WayOut::in_order_to("keep them", action)
             }),
         };
         // An annotation on a set makes Argo CD retry at once, and also counts for the garbage collector.
@@ -183,7 +183,7 @@ impl HeldRemoval<'_> {
             "first run: kubectl annotate {annotated} --overwrite {ALLOW_DELETE}={}",
             suggested_time(now)
         );
-        let remove = WayOut::to(format!("remove them{reach}"), allow);
+        let remove = WayOut::in_order_to(format!("remove them{reach}"), allow);
         Rule::Workloads.refuse_with(printable(&what).into(), keep.into_iter().chain([remove]))
     }
 }
@@ -207,7 +207,7 @@ pub fn refuse_while_draining(
     }
     let what = format!("cluster \"{cluster}\" is being drained, so it takes no new Application");
     let wait = "wait until three minutes after `kubectl fleet detach --drain` has ended";
-    Err(Rule::Draining.refuse_with(what, [WayOut::to("deploy there", wait)]))
+    Err(Rule::Draining.refuse_with(what, [WayOut::in_order_to("deploy there", wait)]))
 }
 
 #[cfg(test)]
