@@ -1,8 +1,8 @@
 //! The `rotate` controller: replaces each minted token when it is old. A minted token is a
-//! ServiceAccount token that a join has created on the member.
+//! ServiceAccount token that kubectl-fleet itself has created on the member.
 //!
-//! Each cluster has a task. `scheduler` decides when the task works, and `rotator` does the work by
-//! calling `fleet_registry::rotate`, as `kubectl fleet rotate` does.
+//! Each cluster has a long-lived Tokio task, whose loop is in `scheduler`. When a token is due,
+//! `rotator` replaces it by calling `fleet_registry::rotate`, as `kubectl fleet rotate` does.
 
 mod metrics;
 mod rotator;
@@ -69,7 +69,8 @@ impl RotateController {
     async fn supervise_tasks(&self, hub: Arc<Hub>) -> anyhow::Result<()> {
         // The policy says which namespace to watch.
         let mut events = watch::secrets(&hub.policy, |secret| TokenInfo::of(&secret));
-        // A token is revoked only when no cluster Secret or copy holds it. This index answers that.
+        // This index shows which cluster Secrets and copies hold each token. A rotation revokes an
+        // earlier token only when none of them holds it.
         let token_index = Arc::<TokenIndex>::default();
         let mut index_watch = pin!(token_index.follow(&hub.policy));
         let rotator = Rotator {
@@ -79,7 +80,8 @@ impl RotateController {
             finished_rotations: self.metrics.rotations.clone(),
         };
         let scheduler = Arc::new(Scheduler::new(self.settings, rotator, self.metrics.clone()));
-        let mut token_by_cluster = Store::default();
+        // A cluster without a minted token has `None` here.
+        let mut token_infos = Store::<Option<TokenInfo>>::default();
         let mut workers = Workers::new();
         loop {
             let event = tokio::select! {
@@ -89,14 +91,14 @@ impl RotateController {
             };
             let changed_clusters = match event {
                 // Forget the old namespace's clusters. The watch will list those of the new one.
-                SecretEvent::NamespaceChangedTo(_) => token_by_cluster.replace(Store::default()),
-                SecretEvent::Changed(change) => token_by_cluster.apply(change),
+                SecretEvent::NamespaceChangedTo(_) => token_infos.reset_to(Store::default()),
+                SecretEvent::Changed(change) => token_infos.apply(change),
             };
             for name in changed_clusters {
-                let token = token_by_cluster.get(&name).cloned().flatten();
-                // Starts the cluster's task, or sends it the new token. Without a token, the task ends.
-                workers.set(&name, token, |token_updates| {
-                    Arc::clone(&scheduler).run_task(name.clone(), token_updates)
+                let token_info = token_infos.get(&name).cloned().flatten();
+                // `Some` starts the cluster's task or updates it, and `None` ends it.
+                workers.set(&name, token_info, |updates| {
+                    Arc::clone(&scheduler).run_task(name.clone(), updates)
                 });
             }
         }

@@ -63,10 +63,10 @@ impl<S, M> FleetCache<S, M> {
             ClusterEvent::Managed(ManagedEvent::Changed(event)) => self.managed.apply(event),
             ClusterEvent::Secret(SecretEvent::NamespaceChangedTo(namespace)) => {
                 self.namespace = namespace;
-                self.secrets.replace(Store::default())
+                self.secrets.reset_to(Store::default())
             }
             ClusterEvent::Managed(ManagedEvent::Served(is_served)) => {
-                self.managed.replace(Store::empty(is_served))
+                self.managed.reset_to(Store::empty(is_served))
             }
         }
     }

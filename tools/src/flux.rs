@@ -46,7 +46,8 @@ pub(crate) static DESCRIPTION: Description = Description {
             name: "HelmRelease.helm.toolkit.fluxcd.io",
             scope: Scope::ConfiguredNamespaces,
             read_references: read_kubeconfig_reference,
-            workloads: Some(read_workloads),
+            // Unlike a Kustomization, a HelmRelease has no deletion policy to read.
+            workloads: Some(read_common_workloads),
             ..Kind::DEFAULTS
         },
     ],
@@ -81,7 +82,7 @@ fn read_kubeconfig_reference(
 
 /// Reads where a Kustomization or a HelmRelease has deployed its workloads, and whether they would
 /// survive its deletion. They do if the object is suspended.
-fn read_workloads(object: Object<'_>) -> Workloads {
+fn read_common_workloads(object: Object<'_>) -> Workloads {
     let spec = object.json.get("spec");
     let is_suspended = spec.get("suspend").decode() == Some(true);
     let dependencies = spec.get("dependsOn").items().into_iter().map(|item| {
@@ -109,19 +110,21 @@ fn read_kustomization_workloads(object: Object<'_>) -> Workloads {
         None | Some("MirrorPrune") if !prunes => Some("it does not prune"),
         _ => None,
     };
-    let mut workloads = read_workloads(object);
+    let mut workloads = read_common_workloads(object);
     workloads.why_kept = workloads.why_kept.or(why_deletion_policy_keeps_them);
     workloads
 }
 
-/// The cluster that the object deploys to. `None` if that is not a cluster of the fleet.
+/// The hub or the member that the object deploys to. `None` if it deploys to some other cluster.
 fn target_cluster(object: Object<'_>) -> Option<Target> {
     let kube_config = object.json.get("spec").get("kubeConfig");
     if !kube_config.exists() {
         return Some(Target::Cluster(ClusterRef::Hub));
     }
-    // Without a Secret, Flux signs in through a cloud provider, to a cluster that we do not know.
-    let secret_name = kube_config.get("secretRef").get("name").text()?;
+    let Some(secret_name) = kube_config.get("secretRef").get("name").text() else {
+        // Flux then signs in through a cloud provider, to a cluster that we do not know.
+        return None;
+    };
     if let Some(cluster) = secret_name.strip_prefix(COPY_PREFIX) {
         Target::named(cluster)
     } else if object.is_in_registry_namespace {

@@ -90,7 +90,7 @@ impl<T, K: Clone + Ord + Hash> Store<T, K> {
             };
         }
         match event {
-            Event::Reset(objects) => self.replace(Self::listed(objects)),
+            Event::Reset(objects) => self.reset_to(Self::listed(objects)),
             Event::Apply((key, object)) => {
                 self.objects.insert(key.clone(), object);
                 [key].into()
@@ -104,7 +104,7 @@ impl<T, K: Clone + Ord + Hash> Store<T, K> {
     }
 
     /// Gives the keys of both, since those that `new` lacks have gone.
-    pub fn replace(&mut self, new: Self) -> BTreeSet<K> {
+    pub fn reset_to(&mut self, new: Self) -> BTreeSet<K> {
         let old = std::mem::replace(self, new).objects.into_keys();
         old.chain(self.keys().cloned()).collect()
     }

@@ -28,8 +28,9 @@ pub enum Work {
 }
 
 pub enum Outcome {
-    /// Nothing is left to do until the token changes or grows old.
-    Done,
+    Succeeded,
+    /// The work was not needed, or the controller must leave this token alone.
+    Skipped,
     /// The token could not be replaced, or the earlier token could not be revoked.
     Failed,
 }
@@ -50,18 +51,21 @@ impl Rotator {
         registry.token_index = Arc::clone(&self.token_index);
         // The cluster is read again, because it may have changed while the task waited.
         let Some((cluster, token)) = read_cluster_and_token(&registry, cluster_name).await? else {
-            return Ok(Outcome::Done);
+            return Ok(Outcome::Skipped);
         };
-        // If someone else has rotated the token meanwhile, only a cleanup is left to do.
-        let is_old = token.time_left(self.rotate_after).is_zero();
-        let work = if is_old { work } else { Work::Cleanup };
+        let is_due_for_rotation = token.time_left(self.rotate_after).is_zero();
+        let work = match work {
+            // Someone else has rotated the token meanwhile, so only a cleanup is left to do.
+            Work::Rotation if !is_due_for_rotation => Work::Cleanup,
+            unchanged => unchanged,
+        };
 
         if let Some(reason) = reason_to_skip(&registry, &cluster, &token).await? {
             if work == Work::Rotation {
                 let note = format!("its token is old, but {reason}");
                 self.publish_warning(&cluster, "NotRotated", &note).await;
             }
-            return Ok(Outcome::Done);
+            return Ok(Outcome::Skipped);
         }
 
         let (result, success_note) = match work {
@@ -70,15 +74,16 @@ impl Rotator {
                 format!("replaced its token {}", token.name),
             ),
             Work::Cleanup => match self.find_earlier_token(&registry, &cluster).await? {
-                None => return Ok(Outcome::Done),
+                None => return Ok(Outcome::Skipped),
                 Some(earlier) => (
                     (earlier.revoke().await).context("its earlier token is not revoked"),
                     format!("finished the rotation to its token {}", token.name),
                 ),
             },
         };
-        let context = &self.hub.context;
-        context.record_reconcile(result.is_ok(), started.elapsed());
+        self.hub
+            .context
+            .record_reconcile(result.is_ok(), started.elapsed());
         if let Err(error) = result {
             let note = format!("will try again after this: {}", explain(error.as_ref()));
             self.publish_warning(&cluster, "RotationFailed", &note)
@@ -87,14 +92,14 @@ impl Rotator {
         }
         // A cleanup is counted too, because it finishes an interrupted rotation.
         self.finished_rotations.inc();
-        let subject = event_subject_of(&cluster);
-        (context.events)
+        let (events, subject) = (&self.hub.context.events, event_subject_of(&cluster));
+        events
             .normal(&subject, EVENT_ACTION, "Rotated", &success_note)
             .await;
-        Ok(Outcome::Done)
+        Ok(Outcome::Succeeded)
     }
 
-    /// Frees what the Event recorder remembers about a cluster, which it keeps to avoid duplicates.
+    /// The Event recorder remembers each cluster's Events, to avoid duplicates. This frees that memory.
     pub fn forget_events_of(&self, cluster_name: String) {
         let policy = self.hub.policy.current();
         let key = Key::namespaced(policy.namespace(), cluster_name);
@@ -106,8 +111,8 @@ impl Rotator {
         events.warning(&subject, EVENT_ACTION, reason, note).await;
     }
 
-    /// Signs in to the member with the stored token. If the member refuses that token, tries again
-    /// as the administrator.
+    /// Replaces the token. It signs in to the member with the stored token, and if the member
+    /// refuses that, with the administrator's login that Cluster API keeps for the member.
     async fn rotate(&self, registry: &Registry, cluster: &Cluster) -> Result<()> {
         let result = Box::pin(rotate::rotate(registry, cluster, None, DryRun::Off)).await;
         if let Err(Error::StoredCredentialRefused(_)) = result
@@ -119,7 +124,7 @@ impl Rotator {
         Ok(result?)
     }
 
-    /// Like [`Self::rotate`], it tries the stored token first, and then the administrator.
+    /// Looks for an earlier token that is still valid. It signs in as [`Self::rotate`] does.
     async fn find_earlier_token<'a>(
         &self,
         registry: &'a Registry,
@@ -130,9 +135,9 @@ impl Rotator {
             if let Some(admin) = self.admin_login(cluster).await? {
                 return Ok(rotate::find_earlier_token(registry, cluster, Some(&admin)).await?);
             }
-            // The stored token is not allowed to manage tokens, so this controller cannot have
-            // started a rotation on this member. There is nothing to clean up.
             if refusal.has_code(403) {
+                // This member forbids its stored token to manage tokens. So this controller cannot
+                // have started a rotation there, and has nothing to clean up.
                 return Ok(None);
             }
         }

@@ -36,8 +36,8 @@ pub struct Scheduler {
 struct Job {
     work: Work,
     token_name: String,
-    /// A program such as Helm that writes the cluster Secret, which forbids a rotation. The field is
-    /// only compared, so that the task tries again when that program stops writing the Secret.
+    /// The rotator skips a cluster whose Secret is managed by another program, such as Helm. If that
+    /// program stops managing the Secret, this field changes, so the task tries again.
     other_writer: Option<String>,
 }
 
@@ -67,7 +67,8 @@ impl Scheduler {
             let token = token_updates.borrow_and_update().clone();
             created_gauge.set(token.created.as_second());
             let time_left = token.time_left(self.settings.rotate_after);
-            // A token that is not yet old gets one cleanup, in case its rotation was interrupted.
+            // While the token is not yet due, the task runs one cleanup. The last rotation may have
+            // been interrupted before it revoked the earlier token.
             let (work, mut wait) = match time_left.is_zero() {
                 true => (Work::Rotation, LONGEST_WAIT),
                 false => (Work::Cleanup, time_left.min(LONGEST_WAIT)),
@@ -79,7 +80,7 @@ impl Scheduler {
             };
             if last_finished_job.as_ref() != Some(&job) {
                 match self.wait_and_attempt(&cluster_name, work).await {
-                    Ok(Outcome::Done) => {
+                    Ok(Outcome::Succeeded | Outcome::Skipped) => {
                         last_finished_job = Some(job);
                         failures = 0;
                         backoff.reset();
@@ -94,7 +95,8 @@ impl Scheduler {
                             error = explain(error.as_ref()),
                             "cannot check the tokens; will retry"
                         );
-                        // Only a rotation counts as failed here. A cleanup may have had nothing to do.
+                        // The hub or the member could not be read. The gauge counts this only for a
+                        // rotation, because most cleanups find nothing to revoke anyway.
                         if work == Work::Rotation {
                             failures += 1;
                         }

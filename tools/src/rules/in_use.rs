@@ -1,6 +1,7 @@
 //! The in-use rule: a cluster may not be detached or renamed while objects, such as Argo CD
-//! Applications, deploy to it. The rule also refuses an edit that would cut those objects off, and
-//! guards the copies of a cluster in the same way.
+//! Applications, deploy to it. The rule also refuses an edit that would cut those objects off.
+//!
+//! The files `tool_secret.rs` and `cluster_edit.rs` apply the same rule to the copies of a cluster.
 
 use fleet_core::{
     rules::{Disruption, Refusal, Rule, WayOut},
@@ -93,7 +94,7 @@ fn ways_out(uses: &[Use], advice: Advice<'_>) -> Vec<WayOut> {
         }
     }
     ways.push(WayOut::in_order_to(
-        "cut those objects off",
+        "override this rule and cut those objects off",
         format!(
             "if you have the role fleet-force-detach, {}",
             advice.how_to_force
