@@ -18,7 +18,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Serialize;
 
-use super::protect::warn_mode_warning;
+use super::protect::enforcement_warning;
 use crate::{
     copies,
     flags::Global,
@@ -87,7 +87,7 @@ impl Describe {
             }
         };
         if item.protected {
-            fields.extend(warn_mode_warning(&hub).map(|it| (WARNING, it.to_owned())));
+            fields.extend(enforcement_warning(&hub).map(|it| (WARNING, it.to_owned())));
         }
 
         if let Some(format) = self.output {

@@ -62,7 +62,7 @@ impl Protect {
             )
         };
         let hub = Hub::connect_to_write(global).await?;
-        if let Some(warning) = warn_mode_warning(&hub) {
+        if let Some(warning) = enforcement_warning(&hub) {
             ui::warn(warning);
         }
         self.clusters.set(&hub, "protect", reason).await
@@ -76,10 +76,16 @@ impl Unprotect {
     }
 }
 
-/// In warn mode the webhook lets a protected cluster be deleted.
-pub(super) fn warn_mode_warning(hub: &Hub<'_>) -> Option<&'static str> {
+/// Says so if the policy lets the webhook admit what a protection forbids.
+pub(super) fn enforcement_warning(hub: &Hub<'_>) -> Option<&'static str> {
+    if hub.settings.broken_policy.is_some() {
+        // The webhook keeps its last good mode, which cannot be read from here.
+        return Some(
+            "the policy is broken, so the webhook may not enforce the protection; `kubectl fleet status` shows whether it does",
+        );
+    }
     (hub.settings.policy.mode == Mode::Warn).then_some(
-        "the policy's mode is warn, so the protection stops only `kubectl fleet`; set its mode to enforce",
+        "the policy's mode is warn, so the webhook does not enforce the protection; set the mode to enforce",
     )
 }
 

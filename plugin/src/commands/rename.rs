@@ -1,4 +1,5 @@
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use fleet_core::rules::Refusal;
 use fleet_registry::rename::{Renamed, rename};
 
 use crate::{
@@ -29,6 +30,7 @@ impl Rename {
         ensure!(old != new, Misuse("the old and the new name are the same"));
         let hub = Hub::connect_to_write(global).await?;
         let renamed = rename(&hub, &old, &new, dry_run.mode).await;
+        let renamed = renamed.map_err(|error| with_way_to_rename(error.into()));
         match renamed.with_context(|| format!("cannot rename \"{old}\""))? {
             Renamed::Done => {}
             Renamed::Earlier => ui::note(format_args!(
@@ -39,5 +41,16 @@ impl Rename {
             }
         }
         output::result(dry_run.mode, &old, format_args!("renamed to \"{new}\""))
+    }
+}
+
+/// To the webhook a rename is a deletion, so an in-use refusal has only the ways out of a detach.
+fn with_way_to_rename(error: anyhow::Error) -> anyhow::Error {
+    const WAY: &str = "rename the cluster, first move those objects elsewhere";
+    match ui::describe(&error).split_once(Refusal::WAY_OUT) {
+        Some((reason, others)) if reason.contains("is in use by") => {
+            anyhow!([reason, WAY, others].join(Refusal::WAY_OUT))
+        }
+        _ => error,
     }
 }

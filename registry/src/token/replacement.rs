@@ -96,11 +96,22 @@ impl<'a> Replacement<'a> {
         match stored {
             Ok(()) => {
                 let revoked = self.deadline.renewed().run(self.revoke_earlier()).await;
+                if revoked.is_err() && self.has_cluster_gone().await {
+                    return revoked.context("it was detached or renamed meanwhile; if it was renamed, rotate it under its new name, which revokes the earlier token");
+                }
                 revoked.context("the new token is stored, but the earlier one is not revoked, so run this again")
             }
             Err(cause @ Error::Unconfirmed { .. }) => Err(cause),
             Err(cause) => Err(self.undo(cause).await),
         }
+    }
+
+    async fn has_cluster_gone(&self) -> bool {
+        let read = self.registry.cluster(self.order.cluster);
+        matches!(
+            self.deadline.renewed().run(read).await,
+            Err(Error::NoSuchCluster { .. })
+        )
     }
 
     /// As [`Self::finish`], for a caller that ends the earlier tokens in its own way.

@@ -56,7 +56,8 @@ async fn the_plugin_leaves_the_rule_to_the_webhook_and_so_needs_no_right_to_appl
     operator
         .fleet(format!("rename {name} {name}-2"))
         .fails(&user)
-        .await?;
+        .await?
+        .stderr_has("To rename the cluster, first move those objects elsewhere")?;
     ensure!(
         hub.find(kinds::SECRET, &secret(&format!("{name}-2")))
             .await?

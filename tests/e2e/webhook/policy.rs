@@ -126,7 +126,7 @@ async fn warn_mode_lets_all_through_and_what_it_let_in_can_still_be_edited() -> 
         1.0
     );
     let name = hub.add_cluster().await?;
-    let unenforced = "mode is warn, so the protection stops only `kubectl fleet`";
+    let unenforced = "mode is warn, so the webhook does not enforce the protection";
     let protected = hub.fleet(format!("protect {name}")).ok().await?;
     protected.stderr_has(unenforced)?;
     let described = hub.fleet(format!("describe {name}")).ok().await?;
@@ -134,6 +134,13 @@ async fn warn_mode_lets_all_through_and_what_it_let_in_can_still_be_edited() -> 
     hub.fleet(format!("detach {name}"))
         .fails("protected")
         .await?;
+    // The webhook keeps its last good mode, which the plugin can no longer read.
+    hub.set_policy("mode: warn\nmisspelt: true").await?;
+    let described = hub.fleet(format!("describe {name}")).ok().await?;
+    ensure!(
+        described.stdout.contains("may not enforce the protection"),
+        described.stdout
+    );
     hub.delete(kinds::SECRET, &secret(&name)).await?;
 
     hub.set_policy("mode: enforce").await?;

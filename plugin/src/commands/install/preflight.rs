@@ -84,7 +84,7 @@ pub fn refuse_broken_policy(hub: &Registry) -> Result<()> {
     let broken = hub.settings.broken_policy.as_ref();
     ensure!(
         broken.is_none_or(|it| *it == BrokenPolicy::missing()),
-        "a webhook that restarts would lose its last good policy, so it is left as it is; correct the policy first"
+        "a webhook that starts under a broken policy refuses every detach, so the webhook and the integrations were not changed; correct the policy first"
     );
     Ok(())
 }

@@ -116,6 +116,34 @@ async fn a_token_that_a_copy_may_hold_stays_valid_until_a_later_run() -> Result<
 }
 
 #[tokio::test]
+async fn a_rotation_that_a_detach_overtakes_says_so() -> Result<()> {
+    let (rig, member) = (rig(BOTH).await?, member().await?);
+    let join = format!("join {member} --name a --service-account");
+    rig.fleet(join).ok().await?;
+    rig.at_rest(2).await?;
+    rig.pod.stop().await?;
+    let (old, hub) = (rig.stored_token("a").await?, Proxy::start(&rig)?);
+    let rotating = hub.admin().fleet("rotate a --timeout 10m").spawn()?;
+    let is_stored = || async {
+        ensure!(rig.stored_token("a").await? != old);
+        Ok(())
+    };
+    rotating.until("the new token", is_stored).await?;
+
+    rig.fleet("detach a").ok().await?;
+    // This ends its wait for the copies.
+    hub.intercept(|seen| match seen.path.as_str() {
+        "/api/v1/secrets" | "/api/v1/namespaces/argocd/secrets" => Action::Fail(403, "no".into()),
+        _ => Action::Forward,
+    });
+    assert!(!rotating.wait().await?.success());
+    let said = rotating.logs();
+    assert!(said.contains("detached or renamed meanwhile"), "{said}");
+    assert!(!said.contains("run this again"), "{said}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_detach_spares_a_shared_token_that_anothers_copy_still_holds() -> Result<()> {
     let (rig, member) = (rig(BOTH).await?, member().await?);
     let join = format!("join {member} --name a --service-account");
