@@ -46,8 +46,7 @@ pub(crate) static DESCRIPTION: Description = Description {
             name: "HelmRelease.helm.toolkit.fluxcd.io",
             scope: Scope::ConfiguredNamespaces,
             read_references: read_kubeconfig_reference,
-            // Unlike a Kustomization, a HelmRelease has no deletion policy to read.
-            workloads: Some(read_common_workloads),
+            workloads: Some(read_helm_release_workloads),
             ..Kind::DEFAULTS
         },
     ],
@@ -80,11 +79,34 @@ fn read_kubeconfig_reference(
     Ok(())
 }
 
-/// Reads where a Kustomization or a HelmRelease has deployed its workloads, and whether they would
-/// survive its deletion. They do if the object is suspended.
-fn read_common_workloads(object: Object<'_>) -> Workloads {
+/// Deleting a HelmRelease removes its workloads, unless it is suspended.
+fn read_helm_release_workloads(object: Object<'_>) -> Workloads {
+    read_workloads(object, is_suspended(object).then_some("it is suspended"))
+}
+
+/// Deleting a Kustomization removes its workloads, unless it is suspended or its `deletionPolicy`
+/// keeps them.
+fn read_kustomization_workloads(object: Object<'_>) -> Workloads {
     let spec = object.json.get("spec");
-    let is_suspended = spec.get("suspend").decode() == Some(true);
+    let prunes = spec.get("prune").decode() == Some(true);
+    let why_kept = match spec.get("deletionPolicy").text().as_deref() {
+        _ if is_suspended(object) => Some("it is suspended"),
+        Some("Orphan") => Some("its deletionPolicy is Orphan"),
+        // `MirrorPrune`, Flux's default, deletes the workloads only if `prune` is true.
+        None | Some("MirrorPrune") if !prunes => Some("it does not prune"),
+        _ => None,
+    };
+    read_workloads(object, why_kept)
+}
+
+fn is_suspended(object: Object<'_>) -> bool {
+    object.json.get("spec").get("suspend").decode() == Some(true)
+}
+
+/// Reads the fields that both kinds have. `why_kept` is the reason, if any, for which the workloads
+/// would survive the object's deletion.
+fn read_workloads(object: Object<'_>, why_kept: Option<&'static str>) -> Workloads {
+    let spec = object.json.get("spec");
     let dependencies = spec.get("dependsOn").items().into_iter().map(|item| {
         let mut dependency = ObjectId::read(&object.id.kind, item);
         dependency.namespace = dependency.namespace.or(object.id.namespace.clone());
@@ -92,27 +114,12 @@ fn read_common_workloads(object: Object<'_>) -> Workloads {
     });
     Workloads {
         targets: target_cluster(object).into_iter().collect(),
-        why_kept: is_suspended.then_some("it is suspended"),
+        why_kept,
         keep_workloads_patch: Some(json!({"spec": {"suspend": true}})),
         how_to_keep: "set its spec.suspend, on the hub and in its source manifest",
         depends_on: dependencies.collect(),
         ..Workloads::default()
     }
-}
-
-/// A Kustomization's workloads also survive its deletion if its deletion policy says so.
-fn read_kustomization_workloads(object: Object<'_>) -> Workloads {
-    let spec = object.json.get("spec");
-    let prunes = spec.get("prune").decode() == Some(true);
-    let why_deletion_policy_keeps_them = match spec.get("deletionPolicy").text().as_deref() {
-        Some("Orphan") => Some("its deletionPolicy is Orphan"),
-        // `MirrorPrune`, Flux's default, deletes the workloads only if `prune` is true.
-        None | Some("MirrorPrune") if !prunes => Some("it does not prune"),
-        _ => None,
-    };
-    let mut workloads = read_common_workloads(object);
-    workloads.why_kept = workloads.why_kept.or(why_deletion_policy_keeps_them);
-    workloads
 }
 
 /// The hub or the member that the object deploys to. `None` if it deploys to some other cluster.

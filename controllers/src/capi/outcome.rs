@@ -101,7 +101,10 @@ impl Outcome {
     }
 
     pub fn failed(reason: &'static str, error: &anyhow::Error) -> Self {
-        let note = format!("will try again after this: {}", explain(error.as_ref()));
+        let note = format!(
+            "it failed, and will be tried again: {}",
+            explain(error.as_ref())
+        );
         Self::warning(reason, note, Next::Retry)
     }
 }

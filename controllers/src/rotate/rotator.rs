@@ -85,7 +85,10 @@ impl Rotator {
             .context
             .record_reconcile(result.is_ok(), started.elapsed());
         if let Err(error) = result {
-            let note = format!("will try again after this: {}", explain(error.as_ref()));
+            let note = format!(
+                "it failed, and will be tried again: {}",
+                explain(error.as_ref())
+            );
             self.publish_warning(&cluster, "RotationFailed", &note)
                 .await;
             return Ok(Outcome::Failed);

@@ -67,8 +67,8 @@ impl Scheduler {
             let token = token_updates.borrow_and_update().clone();
             created_gauge.set(token.created.as_second());
             let time_left = token.time_left(self.settings.rotate_after);
-            // While the token is not yet due, the task runs one cleanup. The last rotation may have
-            // been interrupted before it revoked the earlier token.
+            // A token that is not yet due needs a cleanup instead, in case the last rotation was
+            // interrupted before it revoked the earlier token.
             let (work, mut wait) = match time_left.is_zero() {
                 true => (Work::Rotation, LONGEST_WAIT),
                 false => (Work::Cleanup, time_left.min(LONGEST_WAIT)),
@@ -78,6 +78,7 @@ impl Scheduler {
                 token_name: token.name,
                 other_writer: token.other_writer,
             };
+            // This check gives each token one cleanup, however often the task wakes.
             if last_finished_job.as_ref() != Some(&job) {
                 match self.wait_and_attempt(&cluster_name, work).await {
                     Ok(Outcome::Succeeded | Outcome::Skipped) => {

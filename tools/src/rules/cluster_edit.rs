@@ -9,7 +9,7 @@ use fleet_core::labels::Labels;
 use fleet_core::rules::{Disruption, Refusal};
 use fleet_core::secret::SecretView;
 
-use super::in_use::{Advice, require_unused};
+use super::in_use::{WayOutInputs, require_unused};
 use crate::Tool;
 use crate::argocd::{ApplicationSet, ArgoCluster, ArgoEdit, Harm};
 use crate::integrations::{Integrations, Publish, carried_labels};
@@ -154,11 +154,11 @@ impl Consequences {
         let subject = format!("cluster \"{cluster}\"");
         let force =
             format!("in the same write set {FORCE_DETACH_UNTIL} to a time within five minutes");
-        let advice = Advice {
+        let inputs = WayOutInputs {
             cluster_to_drain: None,
             how_to_force: &force,
         };
-        require_unused(&subject, Disruption::Unpublish, &self.unpublished, advice)?;
-        require_unused(&subject, Disruption::Move, &self.harm.lost, advice)
+        require_unused(&subject, Disruption::Unpublish, &self.unpublished, inputs)?;
+        require_unused(&subject, Disruption::Move, &self.harm.lost, inputs)
     }
 }

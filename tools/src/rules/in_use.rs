@@ -1,7 +1,7 @@
 //! The in-use rule: a cluster may not be detached or renamed while objects, such as Argo CD
 //! Applications, deploy to it. The rule also refuses an edit that would cut those objects off.
 //!
-//! The files `tool_secret.rs` and `cluster_edit.rs` apply the same rule to the copies of a cluster.
+//! A copy of a cluster can be in use too. `tool_secret.rs` applies this rule to writes of a copy.
 
 use fleet_core::{
     rules::{Disruption, Refusal, Rule, WayOut},
@@ -39,16 +39,16 @@ pub fn require_cluster_unused(
     uses: &[Use],
 ) -> Result<(), Refusal> {
     let subject = format!("cluster \"{cluster}\"");
-    let advice = Advice {
+    let inputs = WayOutInputs {
         cluster_to_drain: (disruption == Disruption::Delete).then_some(cluster),
         how_to_force: &format!("run `kubectl fleet detach {cluster} --force`"),
     };
-    require_unused(&subject, disruption, uses, advice)
+    require_unused(&subject, disruption, uses, inputs)
 }
 
-/// What a refusal suggests to the person who was refused.
+/// A refusal ends with ways out, which are lines of advice. These are the parts that the caller supplies.
 #[derive(Clone, Copy)]
-pub(super) struct Advice<'a> {
+pub(super) struct WayOutInputs<'a> {
     /// If this is set, the refusal suggests `detach --drain` for this cluster.
     pub cluster_to_drain: Option<&'a str>,
     /// The command or annotation that overrides the rule.
@@ -61,7 +61,7 @@ pub(super) fn require_unused(
     subject: &str,
     disruption: Disruption,
     uses: &[Use],
-    advice: Advice<'_>,
+    inputs: WayOutInputs<'_>,
 ) -> Result<(), Refusal> {
     let count = match uses.len() {
         0 => return Ok(()),
@@ -73,12 +73,12 @@ pub(super) fn require_unused(
         first_few(uses, MOST_OBJECTS_LISTED),
         disruption.consequence(),
     );
-    Err(Rule::InUse.refuse_with(reason, ways_out(uses, advice)))
+    Err(Rule::InUse.refuse_with(reason, ways_out(uses, inputs)))
 }
 
 /// Lists the safest way out first, and overriding the rule last.
-fn ways_out(uses: &[Use], advice: Advice<'_>) -> Vec<WayOut> {
-    let mut ways = vec![match advice.cluster_to_drain {
+fn ways_out(uses: &[Use], inputs: WayOutInputs<'_>) -> Vec<WayOut> {
+    let mut ways = vec![match inputs.cluster_to_drain {
         Some(cluster) => WayOut::in_order_to(
             "retire the cluster",
             format!(
@@ -97,7 +97,7 @@ fn ways_out(uses: &[Use], advice: Advice<'_>) -> Vec<WayOut> {
         "override this rule and cut those objects off",
         format!(
             "if you have the role fleet-force-detach, {}",
-            advice.how_to_force
+            inputs.how_to_force
         ),
     ));
     ways

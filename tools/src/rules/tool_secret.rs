@@ -18,7 +18,7 @@ use kube_core::ResourceExt;
 
 use super::{
     EditedSecret,
-    in_use::{Advice, require_unused},
+    in_use::{WayOutInputs, require_unused},
     require_application_sets_acknowledged,
 };
 use crate::{
@@ -277,11 +277,11 @@ impl SecretWrite<'_> {
         let force = format!("annotate it {FORCE_DETACH_UNTIL}={until}");
         let name = self.guarded_name();
         let is_argocds = self.is_guarded && cluster_of(self.secret).is_none();
-        let advice = Advice {
+        let inputs = WayOutInputs {
             cluster_to_drain: Some(&*name).filter(|_| is_argocds && how == Disruption::Delete),
             how_to_force: &force,
         };
-        require_unused(&self.subject(), how, uses, advice)
+        require_unused(&self.subject(), how, uses, inputs)
     }
 }
 
