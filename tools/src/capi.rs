@@ -18,7 +18,7 @@ pub(crate) static DESCRIPTION: Description = Description {
         resource: CLUSTERS.plural,
         name: "Cluster.cluster.x-k8s.io",
         scope: Scope::Never,
-        workloads: Some(cluster_workloads),
+        read_workloads: Some(cluster_workloads),
         ..Kind::DEFAULTS
     }],
     ..Description::EMPTY

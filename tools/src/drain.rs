@@ -86,9 +86,9 @@ impl Step {
 
 impl<L: Lookup> Retirement<'_, L> {
     pub fn step(&self, kind: &'static Kind, object: Node<'_>) -> Result<Step, Blocker> {
-        let (user, workloads) = kind.read_workloads(object, self.registry);
+        let (user, workloads) = kind.workloads_of(object, self.registry);
         let metadata = object.get("metadata");
-        let follows = kind.workloads.is_none();
+        let follows = kind.read_workloads.is_none();
         let checked = match follows {
             true => self.require_follower(kind, object),
             false => (self.require_only_here(&workloads))

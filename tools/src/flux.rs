@@ -37,7 +37,7 @@ pub(crate) static DESCRIPTION: Description = Description {
             name: "Kustomization.kustomize.toolkit.fluxcd.io",
             scope: Scope::ConfiguredNamespaces,
             read_references: read_kubeconfig_reference,
-            workloads: Some(read_kustomization_workloads),
+            read_workloads: Some(read_kustomization_workloads),
             ..Kind::DEFAULTS
         },
         Kind {
@@ -46,7 +46,7 @@ pub(crate) static DESCRIPTION: Description = Description {
             name: "HelmRelease.helm.toolkit.fluxcd.io",
             scope: Scope::ConfiguredNamespaces,
             read_references: read_kubeconfig_reference,
-            workloads: Some(read_helm_release_workloads),
+            read_workloads: Some(read_helm_release_workloads),
             ..Kind::DEFAULTS
         },
     ],

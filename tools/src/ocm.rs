@@ -41,7 +41,7 @@ pub(crate) static DESCRIPTION: Description = Description {
             found.add_cluster(cluster_of(work).unwrap_or_default());
             Ok(())
         },
-        workloads: Some(manifest_work_workloads),
+        read_workloads: Some(manifest_work_workloads),
         ..Kind::DEFAULTS
     }],
     ..Description::EMPTY

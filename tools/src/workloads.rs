@@ -132,7 +132,7 @@ pub struct Workloads {
 /// The kinds whose deletion can remove workloads.
 pub fn kinds() -> impl Iterator<Item = &'static Kind> {
     let all = Tool::ALL.iter().flat_map(|tool| tool.description().kinds);
-    all.filter(|kind| kind.workloads.is_some())
+    all.filter(|kind| kind.read_workloads.is_some())
 }
 
 pub(crate) fn finalizers(metadata: Node<'_>) -> Vec<String> {

@@ -7,7 +7,7 @@ use crate::runtime::{AddMetric, ClusterGauge};
 
 #[derive(Clone)]
 pub struct Metrics {
-    pub token_created: ClusterGauge,
+    pub token_created_timestamp: ClusterGauge,
     pub failures: ClusterGauge,
     pub rotations: Counter,
 }
@@ -15,7 +15,7 @@ pub struct Metrics {
 impl Metrics {
     pub fn register(metrics: &mut MetricsRegistry) -> Self {
         Self {
-            token_created: ClusterGauge::register(
+            token_created_timestamp: ClusterGauge::register(
                 metrics,
                 "fleet_member_token_created_timestamp_seconds",
                 "When the member's token was minted",

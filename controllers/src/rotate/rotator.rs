@@ -139,8 +139,8 @@ impl Rotator {
                 return Ok(rotate::find_earlier_token(registry, cluster, Some(&admin)).await?);
             }
             if refusal.has_code(403) {
-                // This member forbids its stored token to manage tokens. So this controller cannot
-                // have started a rotation there, and has nothing to clean up.
+                // The hub's token for this member lacks the permission to manage tokens. So this
+                // controller cannot have started a rotation there, and has nothing to clean up.
                 return Ok(None);
             }
         }
@@ -181,7 +181,7 @@ async fn reason_to_skip(
     let name = cluster.name();
     Ok(if let Some(writer) = &token.other_writer {
         Some(format!(
-            "{writer} writes this Secret, and would put the revoked token back; renew it there"
+            "{writer} writes this Secret, and would put the revoked token back; renew the token through {writer}"
         ))
     } else if !rotate::was_minted_for_this_hub(registry, cluster).await? {
         Some(format!(

@@ -58,7 +58,7 @@ impl Scheduler {
         cluster_name: String,
         mut token_updates: Receiver<TokenInfo>,
     ) {
-        let created_gauge = self.metrics.token_created.series(&cluster_name);
+        let created_gauge = self.metrics.token_created_timestamp.series(&cluster_name);
         let failures_gauge = self.metrics.failures.series(&cluster_name);
         let mut backoff = Backoff::new(self.settings.rotate_spacing, LONGEST_WAIT);
         let mut last_finished_job = None;
@@ -67,8 +67,8 @@ impl Scheduler {
             let token = token_updates.borrow_and_update().clone();
             created_gauge.set(token.created.as_second());
             let time_left = token.time_left(self.settings.rotate_after);
-            // A token that is not yet due needs a cleanup instead, in case the last rotation was
-            // interrupted before it revoked the earlier token.
+            // If no rotation is due, the task checks that the last rotation has revoked the earlier
+            // token. That check is the cleanup.
             let (work, mut wait) = match time_left.is_zero() {
                 true => (Work::Rotation, LONGEST_WAIT),
                 false => (Work::Cleanup, time_left.min(LONGEST_WAIT)),

@@ -32,7 +32,7 @@ pub const APPLICATIONS: Kind = Kind {
     version: Some("v1alpha1"),
     scope: Scope::AllNamespacesIfConfigured,
     read_references: read_application,
-    workloads: Some(workloads::application_workloads),
+    read_workloads: Some(workloads::application_workloads),
     ..Kind::DEFAULTS
 };
 

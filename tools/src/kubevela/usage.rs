@@ -39,7 +39,7 @@ pub(super) const KINDS: &[Kind] = &[
             }
             Ok(())
         },
-        workloads: Some(application_workloads),
+        read_workloads: Some(application_workloads),
         ..Kind::DEFAULTS
     },
     Kind {

@@ -46,7 +46,7 @@ pub fn require_cluster_unused(
     require_unused(&subject, disruption, uses, inputs)
 }
 
-/// A refusal ends with ways out, which are lines of advice. These are the parts that the caller supplies.
+/// What the caller must supply for the lines of advice, called ways out, that end a refusal.
 #[derive(Clone, Copy)]
 pub(super) struct WayOutInputs<'a> {
     /// If this is set, the refusal suggests `detach --drain` for this cluster.

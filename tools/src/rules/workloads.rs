@@ -102,7 +102,7 @@ impl Removal {
         if metadata.get("deletionTimestamp").exists() || Allowance::of(metadata).holds(now) {
             return None;
         }
-        let (user, workloads) = kind.read_workloads(object, registry);
+        let (user, workloads) = kind.workloads_of(object, registry);
         workloads.why_kept.is_none().then_some(Self {
             user,
             targets: workloads.targets,

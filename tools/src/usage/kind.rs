@@ -28,7 +28,7 @@ pub struct Kind {
     /// every cluster must be left out, or no cluster could ever be detached.
     pub read_references: fn(Object<'_>, &mut References) -> Result<(), String>,
     /// What a whole object has deployed. `None` if deleting one never removes workloads.
-    pub workloads: Option<fn(Object<'_>) -> Workloads>,
+    pub read_workloads: Option<fn(Object<'_>) -> Workloads>,
 }
 
 impl Kind {
@@ -41,7 +41,7 @@ impl Kind {
         selector: None,
         metadata_only: false,
         read_references: |_, _| Ok(()),
-        workloads: None,
+        read_workloads: None,
     };
 
     /// As the API server calls it, without the group.
@@ -55,7 +55,7 @@ impl Kind {
     }
 
     /// Which object this is, and what it has deployed. `registry` is the registry namespace.
-    pub fn read_workloads(&self, json: Node<'_>, registry: &str) -> (ObjectId, Workloads) {
+    pub fn workloads_of(&self, json: Node<'_>, registry: &str) -> (ObjectId, Workloads) {
         let metadata = json.get("metadata");
         let id = ObjectId::read(&self.name.into(), metadata);
         let object = Object {
@@ -64,7 +64,7 @@ impl Kind {
             id: &id,
             is_in_registry_namespace: id.namespace.as_deref() == Some(registry),
         };
-        let workloads = self.workloads.map(|read| read(object));
+        let workloads = self.read_workloads.map(|read| read(object));
         (id, workloads.unwrap_or_default())
     }
 }

@@ -60,7 +60,7 @@ impl Guard {
         let object = match (request.change()?, kind.deployer()) {
             (Change::Delete(object), _) => object,
             (Change::Write { old: None, new }, Some(kind)) => {
-                let (user, workloads) = kind.read_workloads(new, self.policy.current().namespace());
+                let (user, workloads) = kind.workloads_of(new, self.policy.current().namespace());
                 let mut targets = workloads.targets.iter();
                 return Ok(
                     targets.try_for_each(|it| self.protections.require_undrained(&user, it))?
