@@ -122,7 +122,7 @@ fn read_workloads(object: Object<'_>, why_kept: Option<&'static str>) -> Workloa
     }
 }
 
-/// The hub or the member that the object deploys to. `None` if it deploys to some other cluster.
+/// The cluster that the object deploys to, which may be the hub. `None` if we cannot identify it.
 fn target_cluster(object: Object<'_>) -> Option<Target> {
     let kube_config = object.json.get("spec").get("kubeConfig");
     if !kube_config.exists() {

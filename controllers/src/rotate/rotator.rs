@@ -102,7 +102,7 @@ impl Rotator {
         Ok(Outcome::Succeeded)
     }
 
-    /// The Event recorder remembers each cluster's Events, to avoid duplicates. This frees that memory.
+    /// Makes the Event recorder forget a cluster. The recorder keeps past Events to avoid duplicates.
     pub fn forget_events_of(&self, cluster_name: String) {
         let policy = self.hub.policy.current();
         let key = Key::namespaced(policy.namespace(), cluster_name);
@@ -127,7 +127,7 @@ impl Rotator {
         Ok(result?)
     }
 
-    /// Looks for an earlier token that is still valid. It signs in as [`Self::rotate`] does.
+    /// Looks for an earlier token that is still valid. It tries the same logins as [`Self::rotate`].
     async fn find_earlier_token<'a>(
         &self,
         registry: &'a Registry,

@@ -31,7 +31,7 @@ pub struct Scheduler {
     cleanup_permits: Semaphore,
 }
 
-/// A rotation or a cleanup of one token. A task skips a job that equals the last one it finished.
+/// A rotation or a cleanup of one token. A task repeats a job only if the job failed.
 #[derive(PartialEq)]
 struct Job {
     work: Work,
@@ -61,7 +61,7 @@ impl Scheduler {
         let created_gauge = self.metrics.token_created_timestamp.series(&cluster_name);
         let failures_gauge = self.metrics.failures.series(&cluster_name);
         let mut backoff = Backoff::new(self.settings.rotate_spacing, LONGEST_WAIT);
-        let mut last_finished_job = None;
+        let mut job_not_to_repeat = None;
         let mut failures = 0;
         loop {
             let token = token_updates.borrow_and_update().clone();
@@ -79,10 +79,10 @@ impl Scheduler {
                 other_writer: token.other_writer,
             };
             // This check gives each token one cleanup, however often the task wakes.
-            if last_finished_job.as_ref() != Some(&job) {
+            if job_not_to_repeat.as_ref() != Some(&job) {
                 match self.wait_and_attempt(&cluster_name, work).await {
                     Ok(Outcome::Succeeded | Outcome::Skipped) => {
-                        last_finished_job = Some(job);
+                        job_not_to_repeat = Some(job);
                         failures = 0;
                         backoff.reset();
                     }

@@ -46,7 +46,8 @@ pub fn require_cluster_unused(
     require_unused(&subject, disruption, uses, inputs)
 }
 
-/// What the caller must supply for the lines of advice, called ways out, that end a refusal.
+/// The last lines of a refusal's message give advice, and are called ways out. The caller supplies
+/// these two inputs for them.
 #[derive(Clone, Copy)]
 pub(super) struct WayOutInputs<'a> {
     /// If this is set, the refusal suggests `detach --drain` for this cluster.
