@@ -14,7 +14,7 @@ use crate::operations::Pair;
 use crate::report::{self, Report};
 use crate::schedule::{Move, Schedule, Side};
 use crate::stage::{Lane, Stage};
-use crate::world::{World, world};
+use crate::world::{World, world, world_with_copies};
 
 /// A command that is killed at its first write, after one step, has done nothing.
 const FIRST_KILL: usize = 2;
@@ -103,16 +103,20 @@ pub async fn run(plans: Vec<(Pair, Plan)>) -> Result<Report> {
     // A schedule spends much of its time waiting.
     let lanes = 3 * std::thread::available_parallelism()?.get().min(8);
     let lanes = (0..lanes).map(|_| Lane::new(world));
-    run_in(lanes.collect::<Result<_>>()?, plans).await
+    run_in(world, lanes.collect::<Result<_>>()?, plans).await
 }
 
 /// The same beside the `publish` controller, one schedule at a time.
 pub async fn run_with_copies(plans: Vec<(Pair, Plan)>) -> Result<Report> {
-    run_in(vec![Lane::publishing(world().await?).await?], plans).await
+    let world = world_with_copies().await?;
+    run_in(world, vec![Lane::publishing(world).await?], plans).await
 }
 
-async fn run_in(mut idle: Vec<Lane>, mut plans: Vec<(Pair, Plan)>) -> Result<Report> {
-    let world = world().await?;
+async fn run_in(
+    world: &World,
+    mut idle: Vec<Lane>,
+    mut plans: Vec<(Pair, Plan)>,
+) -> Result<Report> {
     let (mut report, mut busy) = (Report::default(), FuturesUnordered::new());
     loop {
         while !plans.is_empty()
@@ -145,6 +149,7 @@ async fn run_one(
         report::show(&history);
     }
     let mut violations = invariants::judge(&history, &world.lasting_marks);
+    violations.extend(invariants::failed_alone(&history).map(|it| (Violation::FailedAlone, it)));
     let next = next.unwrap_or_else(|error| {
         violations.insert(Violation::NotRun, format!("{error:#}"));
         Vec::new()

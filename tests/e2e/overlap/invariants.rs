@@ -32,6 +32,8 @@ pub enum Violation {
     Crash,
     /// The schedule could not be run to its end.
     NotRun,
+    /// A command failed though nothing had changed since the start, so the schedule tested no overlap.
+    FailedAlone,
 }
 
 /// The first instance of each kind of violation, in words.
@@ -127,6 +129,27 @@ fn crash(history: &History) -> Option<String> {
     Side::BOTH.into_iter().find_map(|side| {
         let code = history.run(side).exit?.code;
         (!matches!(code, Some(0 | 1))).then(|| format!("command {side} ended with {code:?}"))
+    })
+}
+
+/// Both commands may fail, so the other invariants would hold in a set-up that refuses everything.
+pub fn failed_alone(history: &History) -> Option<String> {
+    let start = &history.frames[0].snapshot;
+    Side::BOTH.into_iter().find_map(|side| {
+        let (Effect::Rename(name, _)
+        | Effect::Detach(name)
+        | Effect::Rotate(name)
+        | Effect::Label(name)
+        | Effect::Protect(name)
+        | Effect::EndLeak(name)) = history.pair.effect(side)
+        else {
+            return None;
+        };
+        start.cluster(name)?;
+        let exit = history.run(side).exit.filter(|exit| exit.code != Some(0))?;
+        let mut until_exit = history.frames[..=exit.frame].iter();
+        (until_exit.all(|frame| frame.snapshot == *start))
+            .then(|| format!("command {side} failed in the start state"))
     })
 }
 

@@ -108,11 +108,11 @@ struct Round {
 impl Round {
     /// Starts the command, and gives the controllers their work.
     async fn new(world: &World, hub: &ControlPlane, pair: Pair) -> Result<Self> {
-        let registry = Registry::new(hub, &world.member).await?;
+        let registry = Registry::new(hub, world.member).await?;
         let proxies = [
             Proxy::start(hub)?,
             Proxy::start(hub)?,
-            Proxy::start(&world.member)?,
+            Proxy::start(world.member)?,
         ];
         let [of_command, of_controllers, member] = &proxies;
         let clusters = hub.new_namespace("clusters").await?;

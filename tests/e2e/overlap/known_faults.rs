@@ -23,6 +23,8 @@ async fn one_secret_stays_when_a_rename_is_repeated_after_an_outside_edit() -> R
         let mut stage = Stage::new(&lane, Pair::named("rename-b+rename-b")?).await?;
         stage.steps(First, steps).await?;
         if !stage.can_step(First) {
+            let history = &stage.history;
+            ensure!(history.run(First).succeeded(), "it failed alone\n{history}");
             break;
         }
         let hub = &stage.history.last().snapshot.hub;

@@ -34,7 +34,7 @@ pub struct Lane {
 impl Lane {
     pub fn new(world: &'static World) -> Result<Self> {
         let hub = Proxy::start(&world.hub)?;
-        let member = hub.twin(&world.member)?;
+        let member = hub.twin(world.member)?;
         Ok(Self {
             world,
             hub,
@@ -82,7 +82,7 @@ pub struct Stage<'a> {
 impl<'a> Stage<'a> {
     /// A new registry in the pair's start state.
     pub async fn new(lane: &'a Lane, pair: Pair) -> Result<Self> {
-        let registry = Registry::new(&lane.world.hub, &lane.world.member).await?;
+        let registry = Registry::new(&lane.world.hub, lane.world.member).await?;
         lane.hub.restore();
         if pair.effects().contains(&Effect::Import) {
             argocd::add_cluster(&lane.world.hub, &registry.namespace, lane.member.admin()).await?;

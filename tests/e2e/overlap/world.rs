@@ -23,7 +23,7 @@ use crate::snapshot::{Member, Secrets, Snapshot};
 
 pub struct World {
     pub hub: ControlPlane,
-    pub member: ControlPlane,
+    pub member: &'static ControlPlane,
     /// The [marks](Snapshot::marks) that operations leave when each runs alone. Any other is a sign
     /// of half-done work.
     pub lasting_marks: BTreeSet<String>,
@@ -31,17 +31,18 @@ pub struct World {
 
 pub async fn world() -> Result<&'static World> {
     static WORLD: Shared<World> = Shared::new();
+    static MEMBER: Shared<ControlPlane> = Shared::new();
     WORLD
         .get(async || {
-            let (hub, member) = tokio::try_join!(ControlPlane::start("hub"), start_member())?;
-            crate::publisher::install(&hub).await?;
+            let (hub, member) =
+                tokio::try_join!(ControlPlane::start("hub"), MEMBER.get(start_member))?;
             argocd::install(&hub).await?;
             let mut lasting_marks = BTreeSet::from(
                 [PROTECTED, COPY_LIMITS, LEAKED_AT, argocd::IMPORTED_FROM].map(str::to_owned),
             );
             for operation in OPERATIONS {
-                let registry = Registry::new(&hub, &member).await?;
-                let command = |effect| registry.command(effect, Side::First, &hub, &member);
+                let registry = Registry::new(&hub, member).await?;
+                let command = |effect| registry.command(effect, Side::First, &hub, member);
                 command(FIRST_JOIN).ok().await?;
                 // A second name for the member is refused, unless the flag allows it.
                 let is_refused = operation.effect == Effect::Join("b");
@@ -55,6 +56,22 @@ pub async fn world() -> Result<&'static World> {
             })
         })
         .await
+}
+
+/// The same member, with a hub of its own for the [publisher](crate::publisher). On the first hub its
+/// entry for Argo CD would make the Application there count, and block every rename and detach.
+pub async fn world_with_copies() -> Result<&'static World> {
+    static WORLD: Shared<World> = Shared::new();
+    let start = async || {
+        let (first, hub) = tokio::try_join!(world(), ControlPlane::start("publishing"))?;
+        crate::publisher::install(&hub).await?;
+        Ok(World {
+            hub,
+            member: first.member,
+            lasting_marks: first.lasting_marks.clone(),
+        })
+    };
+    WORLD.get(start).await
 }
 
 /// Installs `controllers`, and gives them these RBAC `rules` too, since each schedule has new namespaces.
