@@ -4,7 +4,9 @@
 //! namespace. That Secret is the copy.
 
 use fleet_core::{
-    Connection, Trust, kubeconfig,
+    Connection, Trust,
+    json::Node,
+    kubeconfig,
     rules::WayOut,
     secret::{SecretView, kubeconfig_for},
 };
@@ -17,7 +19,7 @@ use crate::{
     copies::{ClusterToCopy, Format, Obstacle},
     integrations::ConfigSection,
     tool::Description,
-    usage::{Kind, Object, ObjectId, References, Scope},
+    usage::{Kind, MAX_NAME_BYTES, Object, ObjectId, References, Scope},
     workloads::{ClusterRef, Target, Workloads},
 };
 
@@ -46,7 +48,7 @@ pub(crate) static DESCRIPTION: Description = Description {
             name: "HelmRelease.helm.toolkit.fluxcd.io",
             scope: Scope::ConfiguredNamespaces,
             read_references: read_kubeconfig_reference,
-            read_workloads: Some(read_helm_release_workloads),
+            read_workloads: Some(|object| read_workloads(object, object.json.get("spec"))),
             ..Kind::DEFAULTS
         },
     ],
@@ -66,7 +68,11 @@ fn read_kubeconfig_reference(
     references: &mut References,
 ) -> Result<(), String> {
     let secret_ref = object.json.get("spec").get("kubeConfig").get("secretRef");
-    let Some(secret_name) = secret_ref.get("name").text() else {
+    let Some(secret_name) = secret_ref
+        .get("name")
+        .text()
+        .filter(|it| it.len() <= MAX_NAME_BYTES)
+    else {
         return Ok(());
     };
     if let Some(cluster) = secret_name.strip_prefix(COPY_PREFIX) {
@@ -79,42 +85,34 @@ fn read_kubeconfig_reference(
     Ok(())
 }
 
-/// Deleting a HelmRelease removes its workloads, unless it is suspended.
-fn read_helm_release_workloads(object: Object<'_>) -> Workloads {
-    read_workloads(object, is_suspended(object).then_some("it is suspended"))
-}
-
-/// Deleting a Kustomization removes its workloads, unless it is suspended or its `deletionPolicy`
-/// keeps them.
+/// Deleting a Kustomization also leaves its workloads if its `deletionPolicy` keeps them.
 fn read_kustomization_workloads(object: Object<'_>) -> Workloads {
     let spec = object.json.get("spec");
-    let prunes = spec.get("prune").decode() == Some(true);
-    let why_kept = match spec.get("deletionPolicy").text().as_deref() {
-        _ if is_suspended(object) => Some("it is suspended"),
-        Some("Orphan") => Some("its deletionPolicy is Orphan"),
-        // `MirrorPrune`, Flux's default, deletes the workloads only if `prune` is true.
-        None | Some("MirrorPrune") if !prunes => Some("it does not prune"),
-        _ => None,
-    };
-    read_workloads(object, why_kept)
+    let [deletion_policy, prune] = spec.fields(["deletionPolicy", "prune"]);
+    let mut workloads = read_workloads(object, spec);
+    workloads.why_kept = workloads
+        .why_kept
+        .or(match deletion_policy.text().as_deref() {
+            Some("Orphan") => Some("its deletionPolicy is Orphan"),
+            // `MirrorPrune`, Flux's default, deletes the workloads only if `prune` is true.
+            None | Some("MirrorPrune") if prune.decode() != Some(true) => Some("it does not prune"),
+            _ => None,
+        });
+    workloads
 }
 
-fn is_suspended(object: Object<'_>) -> bool {
-    object.json.get("spec").get("suspend").decode() == Some(true)
-}
-
-/// Reads the fields that both kinds have. `why_kept` is the reason, if any, for which the workloads
-/// would survive the object's deletion.
-fn read_workloads(object: Object<'_>, why_kept: Option<&'static str>) -> Workloads {
-    let spec = object.json.get("spec");
-    let dependencies = spec.get("dependsOn").items().into_iter().map(|item| {
+/// Reads the fields that both kinds have. Deleting either removes its workloads, unless the object
+/// is suspended.
+fn read_workloads(object: Object<'_>, spec: Node<'_>) -> Workloads {
+    let [kube_config, suspend, depends_on] = spec.fields(["kubeConfig", "suspend", "dependsOn"]);
+    let dependencies = depends_on.items().into_iter().map(|item| {
         let mut dependency = ObjectId::read(&object.id.kind, item);
         dependency.namespace = dependency.namespace.or(object.id.namespace.clone());
         dependency
     });
     Workloads {
-        targets: target_cluster(object).into_iter().collect(),
-        why_kept,
+        targets: target_cluster(object, kube_config).into_iter().collect(),
+        why_kept: (suspend.decode() == Some(true)).then_some("it is suspended"),
         keep_workloads_patch: Some(json!({"spec": {"suspend": true}})),
         how_to_keep: "set its spec.suspend, on the hub and in its source manifest",
         depends_on: dependencies.collect(),
@@ -123,8 +121,7 @@ fn read_workloads(object: Object<'_>, why_kept: Option<&'static str>) -> Workloa
 }
 
 /// The cluster that the object deploys to, which may be the hub. `None` if we cannot identify it.
-fn target_cluster(object: Object<'_>) -> Option<Target> {
-    let kube_config = object.json.get("spec").get("kubeConfig");
+fn target_cluster(object: Object<'_>, kube_config: Node<'_>) -> Option<Target> {
     if !kube_config.exists() {
         return Some(Target::Cluster(ClusterRef::Hub));
     }

@@ -17,7 +17,6 @@ mod object_id;
 mod rule;
 mod source;
 
-pub(crate) use self::entry::{Generated, Role};
 pub use self::{
     entry::{Entry, Key},
     excerpt::Excerpt,
@@ -26,4 +25,8 @@ pub use self::{
     lookup::{Found, Lookup, UsageUnknown, Use},
     object_id::ObjectId,
     source::Source,
+};
+pub(crate) use self::{
+    entry::{Generated, Role},
+    kind::MAX_NAME_BYTES,
 };

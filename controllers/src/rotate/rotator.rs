@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use fleet_client::explain;
-use fleet_core::login::Access;
 use fleet_registry::rotate::{self, EarlierToken, TokenInfo};
 use fleet_registry::{DryRun, Error, Registry, TokenIndex};
 use fleet_tools::Cluster;
@@ -119,7 +118,7 @@ impl Rotator {
     async fn rotate(&self, registry: &Registry, cluster: &Cluster) -> Result<()> {
         let result = Box::pin(rotate::rotate(registry, cluster, None, DryRun::Off)).await;
         if let Err(Error::StoredCredentialRefused(_)) = result
-            && let Some(admin) = self.admin_login(cluster).await?
+            && let Some(admin) = capi::admin_of(&self.hub, cluster).await?
         {
             Box::pin(rotate::rotate(registry, cluster, Some(&admin), DryRun::Off)).await?;
             return Ok(());
@@ -135,7 +134,7 @@ impl Rotator {
     ) -> Result<Option<EarlierToken<'a>>> {
         let result = rotate::find_earlier_token(registry, cluster, None).await;
         if let Err(Error::StoredCredentialRefused(refusal)) = &result {
-            if let Some(admin) = self.admin_login(cluster).await? {
+            if let Some(admin) = capi::admin_of(&self.hub, cluster).await? {
                 return Ok(rotate::find_earlier_token(registry, cluster, Some(&admin)).await?);
             }
             if refusal.has_code(403) {
@@ -145,11 +144,6 @@ impl Rotator {
             }
         }
         Ok(result?)
-    }
-
-    /// The administrator's login to the member. The hub has one only if Cluster API made the member.
-    async fn admin_login(&self, cluster: &Cluster) -> Result<Option<Access>> {
-        capi::admin_of(&self.hub, cluster).await
     }
 }
 

@@ -24,11 +24,9 @@ pub fn all_uses(
     let mut uses = usage.uses_of(cluster)?;
     // An ApplicationSet deletes the Applications that it generated for a cluster when that cluster
     // goes, even the Applications that deploy somewhere else.
-    for application in generated_for(cluster, usage, application_sets)? {
-        if !uses.contains(&application) {
-            uses.push(application);
-        }
-    }
+    let mut generated = generated_for(cluster, usage, application_sets)?;
+    generated.retain(|application| !uses.contains(application));
+    uses.append(&mut generated);
     Ok(uses)
 }
 

@@ -9,7 +9,7 @@ use crate::workloads::Workloads;
 
 const MAX_NAMES: usize = 10_000;
 /// Kubernetes allows no object a longer name.
-const MAX_NAME_BYTES: usize = 253;
+pub(crate) const MAX_NAME_BYTES: usize = 253;
 
 /// One kind of a tool's objects that can name clusters.
 #[derive(Debug)]
@@ -118,9 +118,7 @@ impl References {
 
     /// Adds a Secret in the registry namespace, which may or may not be a cluster.
     pub fn add_registry_secret(&mut self, name: &str) {
-        if name.len() <= MAX_NAME_BYTES {
-            self.keys.push(Key::RegistrySecret(name.into()));
-        }
+        self.keys.push(Key::RegistrySecret(name.into()));
     }
 
     pub fn take_clusters(&mut self) -> Result<Box<[Box<str>]>, String> {

@@ -17,6 +17,13 @@ pub async fn is_valid(member: &Kubeconfig, token: &str) -> Result<bool> {
     Ok(member.find(kinds::SECRET, &path).await?.is_some())
 }
 
+fn forbid_listing_copies(hub: &Proxy) {
+    hub.intercept(|seen| match seen.path.as_str() {
+        "/api/v1/secrets" | "/api/v1/namespaces/argocd/secrets" => Action::Fail(403, "no".into()),
+        _ => Action::Forward,
+    });
+}
+
 #[tokio::test]
 async fn a_reader_of_a_copy_never_meets_a_dead_token() -> Result<()> {
     let (rig, member) = (rig(BOTH).await?, member().await?);
@@ -70,10 +77,7 @@ async fn a_token_that_a_copy_may_hold_stays_valid_until_a_later_run() -> Result<
     rig.at_rest(2).await?;
     rig.pod.stop().await?;
     let blind = Proxy::start(&rig)?;
-    blind.intercept(|seen| match seen.path.as_str() {
-        "/api/v1/secrets" | "/api/v1/namespaces/argocd/secrets" => Action::Fail(403, "no".into()),
-        _ => Action::Forward,
-    });
+    forbid_listing_copies(&blind);
 
     let mut earlier = Vec::new();
     for (hub, integrations, command, why) in [
@@ -132,10 +136,7 @@ async fn a_rotation_that_a_detach_overtakes_says_so() -> Result<()> {
 
     rig.fleet("detach a").ok().await?;
     // This ends its wait for the copies.
-    hub.intercept(|seen| match seen.path.as_str() {
-        "/api/v1/secrets" | "/api/v1/namespaces/argocd/secrets" => Action::Fail(403, "no".into()),
-        _ => Action::Forward,
-    });
+    forbid_listing_copies(&hub);
     assert!(!rotating.wait().await?.success());
     let said = rotating.logs();
     assert!(said.contains("detached or renamed meanwhile"), "{said}");
